@@ -48,33 +48,39 @@ func Load[T any](path string, into *T) error {
 // Decode reads TOML over the defaults in into. Keys match in any letter case,
 // and an unknown key is a fault. Every fault is an *Error.
 func Decode[T any](file, source string, into *T) error {
+	_, err := DecodeKeys(file, source, into)
+	return err
+}
+
+// DecodeKeys is Decode, and also returns the keys in the order written.
+func DecodeKeys[T any](file, source string, into *T) ([]toml.Key, error) {
 	if line := tooDeep(source); line > 0 {
-		return &Error{File: file, Line: line, Message: fmt.Sprintf("nested more than %d deep", maxNesting)}
+		return nil, &Error{File: file, Line: line, Message: fmt.Sprintf("nested more than %d deep", maxNesting)}
 	}
 	meta, err := toml.Decode(source, into)
 	if syntax, ok := errors.AsType[toml.ParseError](err); ok {
-		return &Error{File: file, Line: syntax.Position.Line, Message: syntax.Message}
+		return nil, &Error{File: file, Line: syntax.Position.Line, Message: syntax.Message}
 	} else if err != nil {
 		if m := mismatch.FindStringSubmatch(err.Error()); m != nil {
 			key := strings.Split(m[1], ".")
-			return &Error{File: file, Line: Line(source, key[len(key)-1]), Message: m[1] + ": " + m[2]}
+			return nil, &Error{File: file, Line: Line(source, key[len(key)-1]), Message: m[1] + ": " + m[2]}
 		}
-		return &Error{File: file, Message: err.Error()}
+		return nil, &Error{File: file, Message: err.Error()}
 	}
 	if unknown := meta.Undecoded(); len(unknown) > 0 {
 		key := unknown[0]
-		return &Error{File: file, Line: Line(source, key[len(key)-1]), Unknown: true,
+		return nil, &Error{File: file, Line: Line(source, key[len(key)-1]), Unknown: true,
 			Message: fmt.Sprintf("unknown key %q", key.String())}
 	}
 	seen := map[string]string{}
 	for _, key := range meta.Keys() {
 		folded := strings.ToLower(key[0])
 		if first, ok := seen[folded]; ok && first != key[0] {
-			return &Error{File: file, Line: Line(source, key[0]), Message: fmt.Sprintf("%s is given twice; keep one", folded)}
+			return nil, &Error{File: file, Line: Line(source, key[0]), Message: fmt.Sprintf("%s is given twice; keep one", folded)}
 		}
 		seen[folded] = key[0]
 	}
-	return nil
+	return meta.Keys(), nil
 }
 
 var mismatch = regexp.MustCompile(`\(last key "(.*?)"\): (.*)`)
