@@ -72,67 +72,25 @@ func (h *Host) Boot() {
 		}
 		return h.startInit()
 	}))
+	if h.lab.options.Systemd {
+		h.waitForSystemd()
+	}
 	if h.lab.options.SSH {
 		h.startSSH()
 	}
-}
-
-// mountAll builds the host's view of the files, in a new mount namespace.
-func (h *Host) mountAll() error {
-	l := h.lab
-	// Each step runs only if those before it did: none may touch the machine's own files.
-	var err error
-	mount := func(source, target, kind string, flags uintptr, data string) {
-		if err == nil {
-			err = os.NewSyscallError("mount "+target, unix.Mount(source, target, kind, flags, data))
-		}
-	}
-	mkdir := func(dir string) {
-		if err == nil {
-			err = os.MkdirAll(dir, 0o755)
-		}
-	}
-	bind := func(source, target string) {
-		mkdir(target)
-		mount(source, target, "", unix.MS_BIND|unix.MS_REC, "")
-	}
-	mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")
-	mount("tmpfs", "/run", "tmpfs", 0, "mode=755")
-	mount("tmpfs", "/dev/shm", "tmpfs", 0, "")
-	mkdir("/run/sshd")
-	mkdir("/run/lab/etc")
-	mkdir("/run/lab/work")
-	mount("overlay", "/etc", "overlay", 0, "lowerdir=/etc,upperdir=/run/lab/etc,workdir=/run/lab/work")
-
-	// A new sysfs shows the host's own network devices, but hides the cgroups.
-	bind("/sys/fs/cgroup", "/run/lab/cgroup")
-	mount("sysfs", "/sys", "sysfs", 0, "")
-	mount("/run/lab/cgroup", "/sys/fs/cgroup", "", unix.MS_MOVE, "")
-
-	// A new /tmp hides the scratch folder in the same way.
-	bind(l.scratch.dir, "/run/lab/scratch")
-	own := filepath.Join("/run/lab/scratch", filepath.Base(h.dir))
-	bind(own+"/tmp", "/tmp")
-	bind(own+"/vartmp", "/var/tmp")
-	bind("/run/lab/scratch", l.scratch.dir)
-	bind(own+"/disk", l.Disk)
-	mount("tmpfs", l.Memory, "tmpfs", 0, "")
-	if !l.options.SharedHomes {
-		bind(own+"/home", l.Home(""))
-	}
-	for path, content := range l.etc {
-		if err == nil {
-			_ = os.Remove(path) // it may be a link that leads out of /etc
-			err = os.WriteFile(path, []byte(content), 0o644)
-		}
-	}
-	return err
 }
 
 func (h *Host) startInit() error {
 	cmd := exec.Command("/bin/sh", "-c", initScript)
 	cmd.Dir, cmd.Env = "/", []string{"PATH=" + searchPath}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID, Setsid: true}
+	if h.lab.options.Systemd {
+		cgroup, err := h.becomeSystemd(cmd)
+		if err != nil {
+			return err
+		}
+		defer cgroup.Close()
+	}
 	ready, err := cmd.StdoutPipe()
 	if err != nil {
 		return err

@@ -24,6 +24,7 @@ package lab
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -40,6 +41,7 @@ type Options struct {
 	Hosts       int           // 1 if not given
 	SSH         bool          // run sshd; every user may log in everywhere as itself, with no prompt
 	SharedHomes bool          // one home per user, as over NFS, and not one on each host
+	Systemd     bool          // process 1 is a real systemd, with no unit but the journal's; /usr and /var are private too
 	Delay       time.Duration // one way, between any two hosts; frames then pass through this process
 }
 
@@ -54,7 +56,7 @@ type Lab struct {
 	options Options
 	scratch *scratchSpace
 	net     *os.File          // the switch's namespace
-	etc     map[string]string // files that replace the machine's, by path
+	files   map[string]string // files that replace the machine's, by path
 	islands int               // switches made by Partition
 }
 
@@ -66,13 +68,22 @@ func New(t T, options Options) *Lab {
 		t.Fatalf("a lab has at most %d hosts", MaxHosts)
 	}
 	l := &Lab{Dir: TempDir(t), t: t, options: options, scratch: needScratch(t)}
+	if options.Systemd {
+		NeedProgram(t, systemd)
+		if l.scratch.cgroup == "" {
+			Lacks(t, "version 2 cgroups")
+		}
+	}
 	l.Disk, l.Memory = filepath.Join(l.Dir, "disk"), filepath.Join(l.Dir, "memory")
 	l.net = newNetwork(t)
 	for i := range max(options.Hosts, 1) {
 		l.Hosts = append(l.Hosts, l.newHost(i))
 	}
 	Must(t, errors.Join(os.Mkdir(l.Disk, 0o755), os.Mkdir(l.Memory, 0o755), makeHomes(l.Home(""))))
-	l.etc = l.accountFiles()
+	l.files = l.accountFiles()
+	if options.Systemd {
+		maps.Copy(l.files, systemdFiles())
+	}
 	if options.SSH {
 		l.setUpSSH()
 	}

@@ -194,3 +194,17 @@ func TestRunOutsideATest(t *testing.T) {
 		t.Errorf("got %v after %v", err, steps)
 	}
 }
+
+func TestSystemd(t *testing.T) {
+	t.Parallel()
+	h := lab.New(t, lab.Options{Systemd: true}).Hosts[0]
+	h.Run("root", "systemd-run", "--uid=ada", "--property=Type=oneshot", "sh", "-c", "echo $(id -un; hostname) >/tmp/who")
+	if got := h.Run("root", "cat", "/tmp/who"); got != "ada node0" {
+		t.Errorf("a service ran as %q", got)
+	}
+	for _, file := range []string{"/usr/lab-mark", "/var/lab-mark", "/var/spool/lab-mark"} {
+		if h.Run("root", "touch", file); exists(file) {
+			t.Errorf("%s reached the machine", file)
+		}
+	}
+}

@@ -67,9 +67,9 @@ func (l *Lab) setUpSSH() {
 	for user, id := range Users {
 		l.makeKey(filepath.Join(keys, user), id)
 	}
-	l.etc["/etc/ssh/ssh_known_hosts"] = "* " + l.makeKey(filepath.Join(keys, "host"), 0)
-	l.etc["/etc/ssh/ssh_config"] = fmt.Sprintf("IdentityFile %s/%%u\n", keys)
-	l.etc["/etc/ssh/sshd_config"] = fmt.Sprintf(`HostKey %[1]s/host
+	l.files["/etc/ssh/ssh_known_hosts"] = "* " + l.makeKey(filepath.Join(keys, "host"), 0)
+	l.files["/etc/ssh/ssh_config"] = fmt.Sprintf("IdentityFile %s/%%u\n", keys)
+	l.files["/etc/ssh/sshd_config"] = fmt.Sprintf(`HostKey %[1]s/host
 AuthorizedKeysFile %[1]s/%%u.pub
 StrictModes no
 UsePAM no
