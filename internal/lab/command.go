@@ -22,6 +22,10 @@ const searchPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 // for it. Start it through Cmd's methods: the embedded ones know of no host.
 type Cmd struct {
 	*exec.Cmd
+	// Prepare, if set, is called by Start on the thread that the program
+	// inherits from, and which does nothing else afterwards.
+	Prepare func() error
+
 	host *Host
 	log  string
 	wait func() error
@@ -56,6 +60,11 @@ func (h *Host) Command(user, program string, args ...string) *Cmd {
 // Start starts the command. It ends with its host at the latest.
 func (c *Cmd) Start() error {
 	return c.host.Do(func() error {
+		if c.Prepare != nil {
+			if err := c.Prepare(); err != nil {
+				return err
+			}
+		}
 		c.host.mu.Lock()
 		defer c.host.mu.Unlock()
 		err := c.Cmd.Start()
