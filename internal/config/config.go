@@ -13,9 +13,12 @@ import (
 	"spoolkit/internal/text"
 )
 
-// maxNesting bounds brackets and dotted keys, whose cost to the TOML parser
-// grows faster than their length.
-const maxNesting = 32
+// The TOML parser spells out the whole path of every key and bracket, so their
+// cost grows faster than their length.
+const (
+	maxNesting  = 32       // of brackets, and of dots in a key
+	maxKeyBytes = 16 << 10 // of all keys and opening brackets together
+)
 
 // Path returns where a daemon's configuration is installed.
 func Path(daemon string) string { return "/etc/spoolkit/" + daemon + ".toml" }
@@ -54,8 +57,8 @@ func Decode[T any](file, source string, into *T) error {
 
 // DecodeKeys is Decode, and also returns the keys in the order written.
 func DecodeKeys[T any](file, source string, into *T) ([]toml.Key, error) {
-	if line := tooDeep(source); line > 0 {
-		return nil, &Error{File: file, Line: line, Message: fmt.Sprintf("nested more than %d deep", maxNesting)}
+	if line, excess := tooCostly(source); line > 0 {
+		return nil, &Error{File: file, Line: line, Message: excess}
 	}
 	meta, err := toml.Decode(source, into)
 	if syntax, ok := errors.AsType[toml.ParseError](err); ok {
@@ -101,33 +104,47 @@ func Line(source, key string) int {
 // opaque matches the parts of TOML in which brackets and dots mean nothing.
 var opaque = regexp.MustCompile(`(?s:"""(?:\\.|[^\\])*?"{3,5}|'''.*?'{3,5})|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|#.*`)
 
-// tooDeep returns the line on which source nests past maxNesting, or 0.
-func tooDeep(source string) int {
-	if strings.Count(source, "[")+strings.Count(source, "{")+strings.Count(source, ".") <= maxNesting {
-		return 0
+// tooCostly returns the line on which source passes a limit, and which; or 0.
+func tooCostly(source string) (line int, excess string) {
+	if len(source) <= maxKeyBytes && strings.Count(source, "[")+strings.Count(source, "{")+strings.Count(source, ".") <= maxNesting {
+		return 0, ""
 	}
 	bare := opaque.ReplaceAllStringFunc(source, func(s string) string {
-		return strings.Repeat("\n", strings.Count(s, "\n"))
+		if s[0] == '#' {
+			return ""
+		}
+		return strings.Repeat("x", len(s)) + strings.Repeat("\n", strings.Count(s, "\n"))
 	})
-	line, depth, dots := 1, 0, 0
-	for _, r := range bare {
-		switch r {
+	var depth, dots, word, keyBytes int // word counts the bytes since the last separator
+	inValue := false
+	line = 1
+	for _, b := range []byte(bare) {
+		switch b {
 		case '[', '{':
-			depth++
+			depth, keyBytes, word = depth+1, keyBytes+1, 0
 		case ']', '}':
-			depth = max(0, depth-1)
+			if depth = max(0, depth-1); !inValue {
+				keyBytes, word = keyBytes+word, 0
+			}
+		case '=':
+			keyBytes, word, dots, inValue = keyBytes+word, 0, 0, true
+		case ',':
+			word, dots = 0, 0
+		case '\n':
+			line, word, dots, inValue = line+1, 0, 0, inValue && depth > 0
 		case '.':
 			dots++
-		case ',', '=':
-			dots = 0
-		case '\n':
-			line, dots = line+1, 0
+		case ' ', '\t':
+		default:
+			word++
 		}
 		if depth > maxNesting || dots > maxNesting {
-			return line
+			return line, fmt.Sprintf("nested more than %d deep", maxNesting)
+		} else if keyBytes > maxKeyBytes {
+			return line, fmt.Sprintf("keys take more than %d KiB in all", maxKeyBytes>>10)
 		}
 	}
-	return 0
+	return 0, ""
 }
 
 // Resolve makes each non-empty path absolute, starting at the folder of file.
