@@ -225,6 +225,7 @@ func (v value) environment() (env map[string]string, err error) {
 func syntaxCure(message string) string {
 	for _, known := range []struct{ sign, cure string }{
 		{"nested more than", "brackets are nested too deep; a job needs three levels at most"},
+		{"keys take more than", "the keys take more than 16 KiB in all; put the data in a file"},
 		{"already", "a key is given twice; keep one"},
 		{"given twice", "a key is given twice; keep one"},
 		{"escape", `a backslash in double quotes starts an escape; use single quotes, as in 'C:\data'`},
