@@ -84,11 +84,7 @@ func (s *Scheduler) why(w *waiter) string {
 	case sh.tiers == nil:
 		return fmt.Sprintf("needs %s, %d together for each rank", count(need, "slot"), sh.threads)
 	}
-	hosts := 0
-	for _, t := range sh.tiers {
-		hosts += t.hosts
-	}
-	return fmt.Sprintf("needs %s on %s", count(need, "slot"), count(hosts, "host"))
+	return fmt.Sprintf("needs %s on %s", count(need, "slot"), count(sh.hosts, "host"))
 }
 
 func (s *Scheduler) whyAside(sh *shape) string {

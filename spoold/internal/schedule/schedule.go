@@ -18,7 +18,7 @@ import (
 
 // LookAhead is how many jobs at the front of the line may be backfilled. Each
 // point of a sweep counts as one.
-const LookAhead = 200
+const LookAhead = 100
 
 // Request is what a job needs. Zero means not given.
 type Request struct {

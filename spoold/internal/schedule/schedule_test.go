@@ -138,7 +138,7 @@ func TestForecastSeesPastASweep(t *testing.T) {
 // BenchmarkNext times one decision with 100,000 jobs waiting.
 func BenchmarkNext(b *testing.B) {
 	one := Request{Ranks: 1, Timeout: time.Hour}
-	for _, size := range []struct{ hosts, slots int }{{1, 4}, {250, 64}} {
+	for _, size := range []struct{ hosts, slots int }{{4, 5}, {250, 65}} {
 		// Each case starts with every slot but the last few in use by one-rank jobs.
 		setUp := func(idle int, request func(i int) Request) *Scheduler {
 			slots := make([]int, size.hosts)
@@ -169,12 +169,16 @@ func BenchmarkNext(b *testing.B) {
 			}
 		})
 		b.Run(fmt.Sprint(size.hosts, " hosts/whole plan, in vain"), func(b *testing.B) {
+			// One slot is free on each host, and always will be: no job can use it.
 			s := setUp(size.hosts, func(i int) Request {
-				return Request{Ranks: 2 * (1 + i%size.hosts), Nodes: i % 2 * (1 + i%size.hosts), Timeout: time.Duration(1+i%97) * time.Minute}
+				n := 1 + i*7%(size.hosts/2+1)
+				return Request{Ranks: n * (1 + i%2), Nodes: i % 2 * n, Threads: 2, Timeout: time.Duration(1+i%97) * time.Hour}
 			})
-			s.Add(0, "first", Request{Nodes: 1, Timeout: time.Second}, 0, 1)
+			s.Add(0, "last", Request{Ranks: 1, Threads: 2, Timeout: 1e4 * time.Hour}, 0, 1)
 			for b.Loop() {
-				s.backfill(0)
+				if w, _ := s.backfill(0); w != nil {
+					b.Fatal("a job was backfilled")
+				}
 			}
 		})
 	}

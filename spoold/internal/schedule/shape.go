@@ -22,6 +22,7 @@ type shape struct {
 	possible  bool
 	threads   int
 	ranks     int    // the least that it starts with
+	hosts     int    // in all tiers
 	tiers     []tier // the largest first; none if the ranks may go anywhere
 	exclusive bool
 	fill      bool // each of its hosts gets as many ranks as it holds
@@ -48,6 +49,7 @@ func (sh *shape) resolve(sizes []int) {
 			return
 		}
 	}
+	sh.hosts = nodes
 	sh.possible = sh.place(sizes, sizes) != nil
 }
 
@@ -121,8 +123,12 @@ func (sh *shape) place(free, sizes []int) []hold {
 	return holds
 }
 
-func (sh *shape) placeTiers(free, sizes []int) (holds []hold) {
+func (sh *shape) placeTiers(free, sizes []int) []hold {
+	if sh.hosts == 0 || sh.hosts > len(free) {
+		return nil
+	}
 	taken := make([]bool, len(free))
+	holds := make([]hold, 0, sh.hosts)
 	for _, t := range sh.tiers {
 		for host := 0; t.hosts > 0; host++ {
 			if host == len(free) {
