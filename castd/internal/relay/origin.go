@@ -1,0 +1,88 @@
+package relay
+
+import (
+	"context"
+	"crypto/tls"
+	"sync"
+	"sync/atomic"
+
+	"spoolkit/castd/internal/store"
+	"spoolkit/castd/internal/tree"
+	"spoolkit/castd/internal/wire"
+)
+
+// Origin feeds the tops of the trees from the source's files.
+type Origin struct {
+	// Sealed yields the digest once every chunk has been read, and no file has changed.
+	Sealed chan wire.Sum
+	// Failed yields the first fault in reading the source.
+	Failed chan error
+
+	forwarder
+	source     *store.Source
+	alwaysPack bool
+	reading    atomic.Int32
+
+	mu     sync.Mutex
+	summed tree.Progress
+	digest wire.Sum
+}
+
+// NewOrigin serves source, whose encoded list is list. Set alwaysPack when
+// links beyond the first may be much slower.
+func NewOrigin(source *store.Source, list []byte, layout wire.Layout, config *tls.Config, alwaysPack bool) *Origin {
+	o := &Origin{Sealed: make(chan wire.Sum, 1), Failed: make(chan error, 1), source: source, alwaysPack: alwaysPack}
+	o.forwarder = forwarder{layout: layout, tls: config, shelf: newShelf(layout), list: list, origin: o,
+		newReader: func() reader { return originReader{source.Reader(), o} }}
+	o.shelf.stored = layout.Total()
+	return o
+}
+
+// SetFeeds says which hosts to feed from now until ctx ends.
+func (o *Origin) SetFeeds(ctx context.Context, feeds []wire.Feed) { o.setFeeds(ctx, feeds) }
+
+// Wait waits for the feeds to stop.
+func (o *Origin) Wait() { o.running.Wait() }
+
+// Reading reports whether a feed is waiting for the source's disk.
+func (o *Origin) Reading() bool { return o.reading.Load() > 0 }
+
+// hashed adds a chunk to the digest, the first time that it is read.
+func (o *Origin) hashed(index int, sum wire.Sum) {
+	o.mu.Lock()
+	first := index/tree.Lanes == o.summed[index%tree.Lanes]
+	if first {
+		o.summed[index%tree.Lanes]++
+		o.digest.Fold(index, sum)
+	}
+	last, digest := first && o.summed == o.layout.Total(), o.digest
+	o.mu.Unlock()
+	if last {
+		o.running.Go(func() {
+			if o.fail(o.source.Check()) == nil {
+				o.Sealed <- digest
+			}
+		})
+	}
+}
+
+func (o *Origin) fail(err error) error {
+	if err != nil {
+		select {
+		case o.Failed <- err:
+		default:
+		}
+	}
+	return err
+}
+
+type originReader struct {
+	*store.SourceReader
+	origin *Origin
+}
+
+func (r originReader) Read(data []byte, at int64) error {
+	r.origin.reading.Add(1)
+	defer r.origin.reading.Add(-1)
+	return r.origin.fail(r.SourceReader.Read(data, at))
+}

@@ -1,0 +1,67 @@
+package relay
+
+import (
+	"sync"
+
+	"github.com/klauspost/compress/zstd"
+
+	"spoolkit/castd/internal/tree"
+	"spoolkit/castd/internal/wire"
+)
+
+// When a link has waited for the compressor maxStarved times in a row, it is
+// the faster of the two, and the next plainRun chunks go as they are.
+const (
+	maxStarved = 16
+	plainRun   = 256
+)
+
+// The options are constants, so neither constructor can fail.
+var (
+	encoder = sync.OnceValue(func() *zstd.Encoder {
+		encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false),
+			zstd.WithEncoderConcurrency(tree.Lanes), zstd.WithWindowSize(tree.MaxChunk))
+		return encoder
+	})
+	decoder = sync.OnceValue(func() *zstd.Decoder {
+		decoder, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(tree.Lanes), zstd.WithDecoderMaxMemory(tree.MaxChunk))
+		return decoder
+	})
+)
+
+// packer compresses the chunks of one link, where that pays.
+type packer struct {
+	starved, plain int
+	buffer         []byte
+}
+
+// pack returns a plain chunk as it should travel. Idle reports whether the
+// link has run out of data to send.
+func (p *packer) pack(chunk wire.Chunk, idle func() bool) wire.Chunk {
+	if p.plain > 0 {
+		p.plain--
+		return chunk
+	}
+	p.buffer = encoder().EncodeAll(chunk.Data, p.buffer[:0])
+	if len(p.buffer) <= len(chunk.Data)-len(chunk.Data)/32 {
+		chunk.Form, chunk.Data = wire.Packed, p.buffer
+	}
+	// A chunk that all but vanishes leaves any link idle, and is quick to pack.
+	if len(chunk.Data) < tree.MinChunk/4 {
+		return chunk
+	}
+	if p.starved++; !idle() {
+		p.starved = 0
+	} else if p.starved == maxStarved {
+		p.starved, p.plain = 0, plainRun
+	}
+	return chunk
+}
+
+// unpack returns a chunk's data, in buffer if it was compressed.
+func unpack(chunk wire.Chunk, buffer []byte) ([]byte, error) {
+	if chunk.Form != wire.Packed {
+		return chunk.Data, nil
+	}
+	return decoder().DecodeAll(chunk.Data, buffer[:0])
+}

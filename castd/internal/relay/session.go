@@ -1,0 +1,224 @@
+package relay
+
+import (
+	"context"
+	"crypto/subtle"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"spoolkit/castd/internal/store"
+	"spoolkit/castd/internal/tree"
+	"spoolkit/castd/internal/wire"
+)
+
+// maxSilence is how long a control link may be quiet. The sender speaks far
+// more often, and dials again if it is still there.
+const maxSilence = 5 * time.Second
+
+// Why a session ends, other than by a fault.
+var (
+	errDiscard = errors.New("the sender called it off")
+	errSuspend = errors.New("interrupted; the next transfer resumes it")
+)
+
+// session is one transfer on one host. It outlives any of its links.
+type session struct {
+	forwarder
+	offer  wire.Offer
+	target *store.Target
+	ctx    context.Context
+	end    context.CancelCauseFunc
+
+	lanes    [tree.Lanes]lane
+	digests  [tree.Lanes]wire.Sum // each under its lane's turn
+	laneDone [tree.Lanes]func()
+	filling  chan struct{} // a token for each lane that is stored
+	listed   atomic.Int64  // chunks of the list
+	loaded   chan struct{} // closed when target has the list
+	sealed   chan []byte   // the source's digest
+	received atomic.Int64
+	done     atomic.Bool
+	closed   chan struct{} // closed when nothing of the session runs
+
+	mu       sync.Mutex // guards what follows, the feeds, and sending on control
+	control  *wire.Conn // nil while the sender is away
+	abandon  *time.Timer
+	stopping bool // running must not grow
+}
+
+func newSession(ctx context.Context, offer wire.Offer, roots store.Roots) (*session, error) {
+	if err := offer.Check(); err != nil {
+		return nil, err
+	}
+	config, err := wire.TLS(offer.Key)
+	if err != nil {
+		return nil, err
+	}
+	target, err := store.Open(roots, dirs(offer), offer.Host)
+	if err != nil {
+		return nil, err
+	}
+	s := &session{offer: offer, target: target, filling: make(chan struct{}, tree.Lanes),
+		loaded: make(chan struct{}), sealed: make(chan []byte, 1), closed: make(chan struct{})}
+	s.forwarder = forwarder{layout: offer.Layout, tls: config, shelf: newShelf(offer.Layout),
+		list: make([]byte, offer.Layout.List), newReader: s.reader}
+	s.ctx, s.end = context.WithCancelCause(ctx)
+	s.abandon = time.AfterFunc(offer.Timeout, func() { s.end(errSuspend) })
+	for lane := range s.laneDone {
+		s.laneDone[lane] = sync.OnceFunc(func() { s.filling <- struct{}{} })
+	}
+	return s, nil
+}
+
+func dirs(offer wire.Offer) (paths []string) {
+	for _, dir := range offer.Dirs {
+		paths = append(paths, string(dir))
+	}
+	return paths
+}
+
+func (s *session) reader() reader { return s.target.Cursor() }
+
+// fail ends the session for a fault, if err is one, and returns err.
+func (s *session) fail(err error) error {
+	if err != nil {
+		s.end(err)
+	}
+	return err
+}
+
+// run commits the files when they are whole, goes on feeding children until
+// the session ends, then cleans up and tells the sender.
+func (s *session) run(log *slog.Logger) {
+	began := time.Now()
+	if s.fail(s.commit()) == nil {
+		s.done.Store(true)
+		s.report()
+		log.Info("stored", "entries", len(s.target.Entries), "bytes", s.layout.Data, "received", s.received.Load(),
+			"took", time.Since(began).Round(time.Millisecond))
+	}
+	<-s.ctx.Done()
+	s.mu.Lock()
+	s.stopping = true
+	s.abandon.Stop()
+	s.mu.Unlock()
+	s.running.Wait()
+	cause := context.Cause(s.ctx)
+	s.target.Close(errors.Is(cause, errSuspend) || errors.Is(cause, context.Canceled))
+	if !s.done.Load() {
+		log.Warn("not stored", "cause", cause)
+	}
+	close(s.closed)
+	s.report()
+}
+
+func (s *session) commit() error {
+	for range tree.Lanes {
+		select {
+		case <-s.filling:
+		case <-s.ctx.Done():
+			return context.Cause(s.ctx)
+		}
+	}
+	var digest wire.Sum
+	subtle.XORBytes(digest[:], s.digests[0][:], s.digests[1][:])
+	select {
+	case sealed := <-s.sealed:
+		if string(sealed) != string(digest[:]) {
+			return errors.New("the data received does not match the source")
+		}
+	case <-s.ctx.Done():
+		return context.Cause(s.ctx)
+	}
+	return s.target.Commit(s.ctx)
+}
+
+// obey makes conn the control link, and follows its orders until it ends.
+func (s *session) obey(conn *wire.Conn) error {
+	s.mu.Lock()
+	if s.control != nil {
+		_ = s.control.Close()
+	}
+	s.control = conn
+	s.abandon.Stop()
+	s.mu.Unlock()
+	defer s.detach(conn)
+	for {
+		_ = conn.SetDeadline(time.Now().Add(maxSilence))
+		s.report()
+		order, err := wire.Receive[wire.Order](conn)
+		if err != nil {
+			return err
+		}
+		s.follow(order)
+	}
+}
+
+func (s *session) follow(order wire.Order) {
+	switch order.End {
+	case wire.Discard:
+		s.end(errDiscard)
+	case wire.Suspend:
+		s.end(errSuspend)
+	}
+	if order.Digest != nil {
+		select {
+		case s.sealed <- order.Digest:
+		default:
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.stopping {
+		s.setFeeds(s.ctx, order.Feeds)
+	}
+}
+
+func (s *session) detach(conn *wire.Conn) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.control == conn {
+		s.control = nil
+		if !s.stopping {
+			s.abandon.Reset(s.offer.Timeout)
+		}
+	}
+}
+
+func (s *session) detached() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.control == nil
+}
+
+// report tells the sender how things stand. It tells of an ending only when
+// the clean-up is over. If the link is broken, obey finds that out.
+func (s *session) report() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	report := wire.Report{Have: s.shelf.progress(), Received: s.received.Load(), Work: s.target.Work.Load(), Done: s.done.Load()}
+	select {
+	case <-s.closed:
+		report.Error = context.Cause(s.ctx).Error()
+	default:
+	}
+	if s.control != nil {
+		_ = wire.Send(s.control, report)
+	}
+}
+
+// accept runs the intake of a feed, unless the session is over.
+func (s *session) accept(conn *wire.Conn) error {
+	s.mu.Lock()
+	if s.stopping {
+		s.mu.Unlock()
+		return nil
+	}
+	s.running.Add(1)
+	s.mu.Unlock()
+	defer s.running.Done()
+	return s.intake(conn)
+}

@@ -1,0 +1,142 @@
+package store
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxStages is how many transfers may write to one folder of a host at once.
+const maxStages = 16
+
+// A stage's name holds the version of what is in it, a tag and a number.
+const stagePrefix = ".castd1-"
+
+var stageName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[0-9a-f]{12}-\d+$`) })
+
+func isStage(name string) bool {
+	rest, found := strings.CutPrefix(name, stagePrefix)
+	return found && stageName().MatchString(rest)
+}
+
+// place is one of a transfer's folders on this host.
+type place struct {
+	path   string
+	dir    *os.File
+	made   []string // the folders that were made to reach it
+	tag    string   // tells apart the hosts and users that share it
+	copied bool     // the folder is itself an entry, so its mode is ours to set
+
+	mu       sync.Mutex
+	stage    *os.File // locked; nil until it is needed
+	resumed  bool     // the stage is an earlier transfer's
+	readOnly uint32   // the folder's mode, if the stage needed it changed
+}
+
+func openPlace(roots Roots, path, host string) (*place, error) {
+	dir, made, err := roots.open(path, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return nil, pathError(path, err)
+	}
+	machine, _ := os.Hostname()
+	tag := sha256.Sum256(fmt.Appendln(nil, host, machine, os.Geteuid()))
+	p := &place{path: path, dir: dir, made: made, tag: fmt.Sprintf("%s%.6x-", stagePrefix, tag)}
+	// A daemon refuses at once what it cannot write, so the sender can try ssh.
+	if err := unix.Faccessat(fd(dir), ".", unix.W_OK, 0); roots != nil && err != nil && !(errors.Is(err, unix.EACCES) && ours(dir)) {
+		p.close(false)
+		return nil, pathError(path, err)
+	}
+	return p, nil
+}
+
+func ours(file *os.File) bool {
+	var stat unix.Stat_t
+	return unix.Fstat(fd(file), &stat) == nil && int(stat.Uid) == os.Geteuid()
+}
+
+// openStage returns the stage, taking the first that no other transfer holds.
+func (p *place) openStage() (*os.File, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for number := 0; p.stage == nil; number++ {
+		if number == maxStages {
+			return nil, fmt.Errorf("%d other transfers are writing here", maxStages)
+		}
+		name := fmt.Sprint(p.tag, number)
+		err := unix.Mkdirat(fd(p.dir), name, 0o700)
+		if errors.Is(err, unix.EACCES) && p.copied {
+			p.readOnly = makeWritable(p.dir)
+			err = unix.Mkdirat(fd(p.dir), name, 0o700)
+		}
+		if p.resumed = errors.Is(err, unix.EEXIST); err != nil && !p.resumed {
+			return nil, err
+		}
+		p.stage = p.lock(name)
+	}
+	return p.stage, nil
+}
+
+// lock returns the named stage, if it is this user's and free.
+func (p *place) lock(name string) *os.File {
+	stage, err := openAt(fd(p.dir), name, folderFlags)
+	if err != nil {
+		return nil
+	}
+	var held, named unix.Stat_t
+	if unix.Flock(fd(stage), unix.LOCK_EX|unix.LOCK_NB) == nil && unix.Fstat(fd(stage), &held) == nil &&
+		unix.Fstatat(fd(p.dir), name, &named, unix.AT_SYMLINK_NOFOLLOW) == nil && held.Ino == named.Ino && (ours(stage) || !p.resumed) {
+		return stage
+	}
+	_ = stage.Close()
+	return nil
+}
+
+// makeWritable lets the owner change a folder, and returns its former mode.
+// If it fails, so does the change, with a better error.
+func makeWritable(folder *os.File) uint32 {
+	var stat unix.Stat_t
+	if unix.Fstat(fd(folder), &stat) != nil || unix.Fchmod(fd(folder), stat.Mode&0o7777|0o700) != nil {
+		return 0
+	}
+	return stat.Mode
+}
+
+// removeStage removes the stage and all that is left in it.
+func (p *place) removeStage() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.stage == nil {
+		return nil
+	}
+	stage := p.stage
+	p.stage = nil
+	defer stage.Close()
+	names, err := stage.Readdirnames(0)
+	for _, name := range names {
+		err = errors.Join(err, unix.Unlinkat(fd(stage), name, 0))
+	}
+	return errors.Join(err, unix.Unlinkat(fd(p.dir), stage.Name(), unix.AT_REMOVEDIR))
+}
+
+// close leaves the folder as it was found, but for a stage that is kept.
+// Whatever cannot be removed is the next transfer's to take over.
+func (p *place) close(keep bool) {
+	if !keep {
+		_ = p.removeStage()
+	} else if p.stage != nil {
+		_ = p.stage.Close()
+	}
+	if p.readOnly != 0 {
+		_ = unix.Fchmod(fd(p.dir), p.readOnly&0o7777)
+	}
+	_ = p.dir.Close()
+	for _, path := range p.made {
+		_ = unix.Rmdir(path) // only if it is empty
+	}
+}
