@@ -1,0 +1,92 @@
+package folder
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+// copyStride is how much is copied between looks at the context.
+const copyStride = 64 << 20
+
+// CopyTree copies a file or a folder with its modes, times and symbolic
+// links. It trusts paths, so call it with the rights of whoever controls them.
+// Pipes, sockets and devices inside a folder hold no data and are left out.
+func CopyTree(ctx context.Context, from, to string) error {
+	from, err := filepath.EvalSymlinks(from)
+	if err != nil {
+		return err
+	}
+	var top fs.FileInfo
+	return filepath.WalkDir(from, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		info, err := entry.Info()
+		if err != nil {
+			return err
+		}
+		target := to + path[len(from):]
+		switch {
+		case info.IsDir() && top != nil && os.SameFile(info, top):
+			return fmt.Errorf("%s holds the folder that it would be copied to", from)
+		case info.IsDir():
+			if err = os.MkdirAll(target, info.Mode().Perm()|0o700); err == nil && top == nil {
+				top, err = os.Stat(target)
+			}
+			return err
+		case info.Mode()&fs.ModeSymlink != 0:
+			link, err := os.Readlink(path)
+			if err != nil {
+				return err
+			}
+			return os.Symlink(link, target)
+		case info.Mode().IsRegular() || path == from:
+			return copyFile(ctx, path, target)
+		}
+		return nil
+	})
+}
+
+func copyFile(ctx context.Context, from, to string) error {
+	source, info, err := OpenPlain(from)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	target, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, info.Mode().Perm())
+	if err != nil {
+		return err
+	}
+	for err == nil {
+		_, err = io.CopyN(target, source, copyStride)
+		err = cmp.Or(err, ctx.Err())
+	}
+	if errors.Is(err, io.EOF) {
+		err = os.Chtimes(to, info.ModTime(), info.ModTime())
+	}
+	return cmp.Or(err, target.Close())
+}
+
+// OpenPlain opens a plain file by its path, and never blocks on anything else.
+func OpenPlain(path string) (*os.File, fs.FileInfo, error) {
+	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	info, err := file.Stat()
+	if err == nil && !info.Mode().IsRegular() {
+		err = fault("open", path, ErrNotPlain)
+	}
+	if err != nil {
+		return nil, nil, cmp.Or(err, file.Close())
+	}
+	return file, info, nil
+}
