@@ -1,0 +1,99 @@
+package launch
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Seat is a host as a launcher is told of it.
+type Seat struct {
+	Name  string
+	Ranks int
+}
+
+// Plan says where the ranks of a job go.
+type Plan struct {
+	Seats []Seat
+	// Here is the address by which the other hosts reach the launcher's.
+	Here string
+	// Configured is the administrator's mpiexec, if any.
+	Configured string
+	// Plain is set when no host has a fast network or an accelerator.
+	Plain bool
+}
+
+// Ranks returns how many ranks the plan seats.
+func (p *Plan) Ranks() (sum int) {
+	for _, seat := range p.Seats {
+		sum += seat.Ranks
+	}
+	return sum
+}
+
+// HostFile returns the plan's hosts in the launcher's dialect.
+func (l Launcher) HostFile(plan *Plan) []byte {
+	format := map[Family]string{MPICH: "%s:%d\n", OpenMPI: "%s slots=%d\n"}[l.Family]
+	var file []byte
+	for _, seat := range plan.Seats {
+		file = fmt.Appendf(file, format, seat.Name, seat.Ranks)
+	}
+	return file
+}
+
+// Args returns the launcher's command line, up to the program. Ranks are not
+// bound to cores: Open MPI would pin every job's first rank to the same one.
+func (l Launcher) Args(plan *Plan, hostFile, dir string, ranks int) []string {
+	args := []string{l.Path, "-n", strconv.Itoa(ranks), "-wdir", dir, "--bind-to", "none"}
+	if l.Family == OpenMPI {
+		return append(args, "--hostfile", hostFile)
+	}
+	if plan.Here != "" {
+		args = append(args, "-localhost", plan.Here)
+	}
+	return append(args, "-f", hostFile, "-genvnone")
+}
+
+// Env returns the variables that make any launcher start its remote parts
+// through rsh, and look for no other batch system. Open MPI takes no space in
+// that path, so there it is a name in PATH.
+func Env(rsh, rshName string) []string {
+	env := []string{"HYDRA_RMK=user", "HYDRA_LAUNCHER=ssh", "HYDRA_LAUNCHER_EXEC=" + rsh,
+		"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
+		"OMPI_MCA_plm_rsh_agent=" + rshName, "OMPI_MCA_plm_rsh_no_tree_spawn=1", "OMPI_MCA_orte_keep_fqdn_hostnames=1",
+		"PRTE_MCA_plm_ssh_agent=" + rshName, "PRTE_MCA_plm_ssh_no_tree_spawn=1", "PRTE_MCA_prte_keep_fqdn_hostnames=1"}
+	for _, prefix := range []string{"OMPI_MCA_", "PRTE_MCA_"} {
+		env = append(env, prefix+"ras=^slurm,tm,pbs", prefix+"plm=^slurm,tm",
+			prefix+"odls_base_sigkill_timeout=0") // the supervisor gives the grace
+	}
+	return env
+}
+
+// SiteEnv returns the MPI settings in this process's environment.
+func SiteEnv() []string {
+	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		return !HasPrefix(variable, "OMPI_MCA_", "PRTE_MCA_", "PMIX_MCA_", "MPIR_CVAR_", "I_MPI_", "UCX_", "FI_", "HWLOC_", "HYDRA_IFACE=")
+	})
+}
+
+// HasPrefix reports whether s starts with any of the prefixes.
+func HasPrefix(s string, prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(s, prefix) })
+}
+
+// Merge joins environments. Of two values for one name, the later stands.
+func Merge(environments ...[]string) []string {
+	var merged []string
+	index := map[string]int{}
+	for _, variable := range slices.Concat(environments...) {
+		name, _, _ := strings.Cut(variable, "=")
+		if i, seen := index[name]; seen {
+			merged[i] = variable
+		} else {
+			index[name], merged = len(merged), append(merged, variable)
+		}
+	}
+	return merged
+}

@@ -1,0 +1,90 @@
+package shim
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"spoolkit/spoold/internal/launch"
+	"spoolkit/spoold/internal/node"
+)
+
+// mpiexec becomes the real launcher. A supervisor calls it with no arguments,
+// and a job script with those of its own launcher.
+func mpiexec(name string, args []string) error {
+	if len(args) == 1 && slices.Contains([]string{"--version", "-V", "--help", "-h"}, args[0]) {
+		launcher, err := launch.Choose(launch.Need{}, name, os.Getenv("PATH"))
+		if err != nil {
+			return err
+		}
+		return syscall.Exec(launcher.Path, []string{launcher.Path, args[0]}, os.Environ())
+	}
+	var call launch.Call
+	question := node.Message{Kind: node.Launch}
+	if len(args) > 0 {
+		var err error
+		if call, err = readCall(name, args); err != nil {
+			return err
+		}
+		question.Argv, question.Env = call.Argv, launch.Merge(os.Environ(), call.Env)
+	}
+	_, job, err := ask(question)
+	if err != nil {
+		return err
+	}
+	ranks, err := call.Fit(job.Plan, job.Slots)
+	if err != nil {
+		return err
+	}
+	launcher, err := launch.Choose(launch.Inspect(job.Argv[0]), job.Plan.Configured, os.Getenv("PATH"))
+	if err != nil {
+		return err
+	}
+	hostFile, err := memoryFile(launcher.HostFile(job.Plan))
+	dir, noDir := filepath.Abs(call.Dir)
+	self, noSelf := os.Executable()
+	if err := cmp.Or(err, noDir, noSelf); err != nil {
+		return err
+	}
+	env := slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		return launch.HasPrefix(variable, "SLURM_", "PBS_", "HYDRA_HOST_FILE=", "OMPI_MCA_orte_default_hostfile=", "PRTE_MCA_prte_default_hostfile=")
+	})
+	if job.Plan.Plain {
+		env = launch.Merge(env, launcher.Tuning(launch.Merge(env, job.Env)))
+	}
+	argv := append(launcher.Args(job.Plan, hostFile, dir, ranks), filepath.Dir(self)+"/"+rankName, strconv.Itoa(job.ID))
+	return fmt.Errorf("%s: %w", launcher.Path, syscall.Exec(launcher.Path, argv, env))
+}
+
+// readCall finds the program as launchers do: in PATH, then in this folder.
+func readCall(name string, args []string) (launch.Call, error) {
+	call, err := launch.ParseCall(name, args)
+	if err != nil {
+		return call, err
+	}
+	path, err := exec.LookPath(call.Argv[0])
+	if err != nil && !errors.Is(err, exec.ErrDot) {
+		if path, _ = exec.LookPath("./" + filepath.Join(call.Argv[0])); path == "" {
+			return call, err
+		}
+	}
+	call.Argv[0], err = filepath.Abs(path)
+	return call, err
+}
+
+// memoryFile returns a path that holds data for as long as this process lives.
+func memoryFile(data []byte) (string, error) {
+	fd, err := unix.MemfdCreate("hosts", 0)
+	if err == nil {
+		_, err = unix.Write(fd, data)
+	}
+	return "/proc/self/fd/" + strconv.Itoa(fd), err
+}
