@@ -1,0 +1,96 @@
+package supervise
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"spoolkit/internal/config"
+	"spoolkit/spoold/internal/folder"
+	"spoolkit/spoold/internal/outbox"
+)
+
+// budget is what a job's two streams share.
+type budget struct {
+	limit   int64
+	used    atomic.Int64
+	blocked atomic.Int32
+	abort   func() // ends the job
+}
+
+func (b *budget) written() int64 { return b.used.Load() }
+
+// waiting reports whether output is held up by a full disk.
+func (b *budget) waiting() bool { return b.blocked.Load() > 0 }
+
+// sink writes one stream to its file, which it makes at the first byte. On a
+// full disk it waits, and the job with it, so that nothing is lost.
+type sink struct {
+	*budget
+	site   *outbox.Site
+	suffix string
+
+	mu     sync.Mutex // guards the rest
+	file   *os.File
+	err    error
+	closed bool
+}
+
+func newSinks(site *outbox.Site, limit int64, abort func()) [2]*sink {
+	shared := &budget{limit: limit, abort: abort}
+	return [2]*sink{{budget: shared, site: site, suffix: outbox.Res}, {budget: shared, site: site, suffix: outbox.Err}}
+}
+
+// Write never fails: it ends the job, and close tells why.
+func (s *sink) Write(data []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.err != nil || s.closed {
+		return len(data), nil
+	}
+	size := int64(len(data))
+	over := s.used.Add(size) - s.limit
+	for rest := data[:max(0, min(size, size-over))]; len(rest) > 0 && s.err == nil; {
+		count, err := s.write(rest)
+		if rest = rest[count:]; folder.NoRoom(err) {
+			s.blocked.Add(1)
+			time.Sleep(retryEvery)
+			s.blocked.Add(-1)
+		} else if err != nil {
+			s.err = fmt.Errorf("its output could not be written: %w", err)
+		}
+	}
+	if over > 0 {
+		s.err = fmt.Errorf("it printed more than max_output, %v; the rest is cut off", config.Size(s.limit))
+	}
+	if s.err != nil {
+		s.abort()
+	}
+	return len(data), nil
+}
+
+func (s *sink) write(data []byte) (int, error) {
+	if s.file == nil {
+		work, err := folder.Open(s.site.Work)
+		if err != nil {
+			return 0, err
+		}
+		defer work.Close()
+		if s.file, err = work.Create(s.site.Stem+s.suffix, s.site.Mode, s.site.Owner); err != nil {
+			return 0, err
+		}
+	}
+	return s.file.Write(data)
+}
+
+func (s *sink) close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed = true; s.file != nil {
+		s.err = cmp.Or(s.err, s.file.Close())
+	}
+	return s.err
+}
