@@ -1,0 +1,180 @@
+package inbox
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"spoolkit/internal/text"
+	"spoolkit/spoold/internal/folder"
+	"spoolkit/spoold/internal/identity"
+	"spoolkit/spoold/internal/step"
+)
+
+// Rejects is the folder, in each inbox, that keeps rejected files.
+const Rejects = ".rejected"
+
+// CancelSuffix ends the name of a file that cancels a job. It may be empty.
+const CancelSuffix = ".cancel"
+
+// ErrBusy says that someone has the file open for writing.
+var ErrBusy = errors.New("it is open for writing")
+
+// Key names a file: in IN, or in a user's folder there.
+type Key struct {
+	Folder string      `json:"folder,omitempty"`
+	Name   folder.Name `json:"file"`
+}
+
+// File is a complete file, or something else in a file's place.
+type File struct {
+	Claim
+	Data   []byte // no more than text.MaxFile, and one byte
+	Fault  error  // why there is no Data
+	Stat   unix.Stat_t
+	HasACL bool
+	Shared bool // others can write to IN
+	Own    bool // it lies in its owner's own inbox, to which no one else can write
+
+	leased bool
+}
+
+// Claim is all that Remove needs, also after a restart.
+type Claim struct {
+	Key
+	// Print tells this file from any other, and from itself with other contents.
+	Print string `json:"print"`
+	// Token is part of the name under which the file is checked before removal.
+	Token  string `json:"token"`
+	Reject bool   `json:"reject,omitempty"`
+}
+
+// ignored reports whether a name is hidden, or one that an editor, a browser
+// or a file manager uses for its own ends.
+func ignored(name string) bool {
+	lower := strings.ToLower(name)
+	if strings.IndexAny(name, ".#~") == 0 || lower == "thumbs.db" || lower == "desktop.ini" || name == "4913" {
+		return true
+	}
+	for _, suffix := range []string{"~", ".filepart", ".part", ".partial", ".tmp", ".swp", ".swx", ".bak", ".crdownload", ":zone.identifier"} {
+		if strings.HasSuffix(lower, suffix) {
+			return true
+		}
+	}
+	return false
+}
+
+// read fails with ErrBusy if a lease shows a writer. The lease is dropped at
+// once, because it holds up whoever opens the file next.
+func read(dir folder.Folder, name string) (found File, err error) {
+	file, stat, err := dir.Read(name)
+	if errors.Is(err, folder.ErrNotPlain) || errors.Is(err, fs.ErrPermission) {
+		found.Fault = errors.Unwrap(err)
+		found.Stat, err = dir.Stat(name)
+		found.Print = fingerprint(found.Stat.Ino, unix.StatxTimestamp{Sec: found.Stat.Mtim.Sec}, nil)
+		return found, err
+	} else if errors.Is(err, unix.EWOULDBLOCK) { // Samba holds a lease of its own
+		return found, ErrBusy
+	} else if err != nil {
+		return found, err
+	}
+	defer file.Close()
+	fd := int(file.Fd())
+	if _, err = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_RDLCK); errors.Is(err, unix.EAGAIN) && !folder.Networked(dir.Path) {
+		return found, ErrBusy
+	}
+	found.leased, found.Stat = err == nil, stat
+	if found.Data, err = io.ReadAll(io.LimitReader(file, text.MaxFile+1)); err != nil {
+		return found, err
+	}
+	if stat.Mode&0o020 != 0 {
+		_, err := unix.Fgetxattr(fd, folder.ACL, nil)
+		found.HasACL = err == nil
+	}
+	var born unix.Statx_t
+	_ = unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_BTIME, &born) // not every file system knows
+	found.Print = fingerprint(stat.Ino, born.Btime, found.Data)
+	return found, nil
+}
+
+// fingerprint is stored, so it must not help to guess a password in the file:
+// it keeps only 32 bits that depend on the contents.
+func fingerprint(inode uint64, born unix.StatxTimestamp, data []byte) string {
+	sum := sha256.Sum256(data)
+	return fmt.Sprintf("%x-%x-%s", inode, born.Sec*1e9+int64(born.Nsec), hex.EncodeToString(sum[:4]))
+}
+
+// Remove takes a claimed file out of its inbox, if it is still there and
+// unchanged. A rejected one is kept in Rejects. Remove may be repeated.
+//
+// The file is renamed before it is checked, so that what is removed is what
+// was checked, and a newer file of the same name is never lost.
+func (b *Box) Remove(claim Claim) error {
+	dir, err := b.open(claim.Folder)
+	if folder.Absent(err) == nil && err != nil || errors.Is(err, unix.ENOTDIR) {
+		b.release(claim.Key, false)
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer dir.Close()
+	name, hidden := string(claim.Name), ".taken-"+claim.Token
+	if err := folder.Absent(dir.Move(name, dir, hidden)); err != nil && !dir.Has(hidden) {
+		if now, unread := read(dir, name); unread != nil || now.Print == claim.Print {
+			return err
+		}
+	}
+	step.Reached("hidden")
+	now, err := read(dir, hidden)
+	switch {
+	case err == nil && now.Print == claim.Print && claim.Reject:
+		err = reject(dir, hidden, claim)
+	case err == nil && now.Print == claim.Print:
+		err = dir.Remove(hidden)
+	}
+	if dir.Has(hidden) {
+		_, stuck := dir.Keep(hidden, dir, name)
+		err = cmp.Or(err, stuck)
+	}
+	if err = folder.Absent(err); err == nil {
+		b.release(claim.Key, dir.Has(name))
+	}
+	return err
+}
+
+func reject(dir folder.Folder, hidden string, claim Claim) error {
+	owner, mode := identity.Self(), uint32(0o700)
+	if stat, err := dir.Stat(""); err != nil {
+		return err
+	} else if claim.Folder != "" {
+		owner = identity.User{UID: int(stat.Uid), GID: int(stat.Gid)}
+	} else if stat.Mode&0o022 != 0 || int(stat.Uid) != os.Geteuid() {
+		mode = 0o1733 // users reach their own files by name, and list none
+	}
+	rejects, _, err := dir.Ensure(Rejects, 0o700, owner)
+	if err != nil {
+		return err
+	}
+	defer rejects.Close()
+	if file, stat, err := dir.Read(hidden); err == nil {
+		// Without root, another's file keeps its mode, so the folder must hide it.
+		if stat.Nlink == 1 && file.Chmod(0o600) != nil {
+			mode = 0
+		}
+		_ = file.Close()
+	}
+	if os.Geteuid() != 0 || mode == 0 {
+		mode = 0o700
+	}
+	_ = rejects.Chmod(mode) // some file systems have no modes
+	_, err = dir.Keep(hidden, rejects, string(claim.Name))
+	return err
+}
