@@ -1,0 +1,219 @@
+package agent
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"spoolkit/timeserverd/internal/keep"
+)
+
+// The hidden subcommands that run Guard and Init.
+const (
+	GuardCommand = "guard"
+	InitCommand  = "init"
+)
+
+// The lines that say a command has started, and that it is to stop.
+const (
+	started   = "started"
+	stopOrder = "null\n"
+)
+
+// Self returns this executable, set to run a subcommand. It is the running
+// one even after an upgrade has replaced the file.
+func Self(args ...string) *exec.Cmd {
+	return &exec.Cmd{Path: "/proc/self/exe", Args: append([]string{"timeserverd"}, args...), Stderr: os.Stderr}
+}
+
+// fence is the agent's hold on one guard and its init. Leases go down the
+// guard's standard input. All else passes over one socket: the guard writes
+// the init's pid, the agent writes an order, the init writes that it has
+// started and then how it ended, and meanwhile the agent may ask it to stop.
+type fence struct {
+	name     string
+	guard    *exec.Cmd
+	leases   *os.File
+	socket   *os.File
+	init     atomic.Int64
+	stopping chan struct{}
+}
+
+func startFence() (*fence, error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	f := &fence{guard: Self(GuardCommand), socket: os.NewFile(uintptr(pair[0]), "fence"), stopping: make(chan struct{})}
+	theirs := os.NewFile(uintptr(pair[1]), "fence")
+	defer theirs.Close()
+	leases, ours, err := os.Pipe()
+	if err != nil {
+		return nil, errors.Join(err, f.socket.Close())
+	}
+	defer leases.Close()
+	f.leases = ours
+	f.guard.Stdin, f.guard.Stdout, f.guard.Env = leases, theirs, []string{"GOMAXPROCS=1"}
+	f.guard.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // out of a terminal's reach
+	if err := f.guard.Start(); err != nil {
+		return nil, errors.Join(err, f.socket.Close(), ours.Close())
+	}
+	return f, nil
+}
+
+// renew tells the guard when to die. The pipe cannot fill, since a guard that
+// does not read is soon dead.
+func (f *fence) renew(leaseEnds time.Duration) {
+	_, _ = f.leases.Write(binary.BigEndian.AppendUint64(nil, uint64(leaseEnds))) // run learns of a dead guard
+}
+
+// stop asks the command to end, and makes it after Grace. Call it once.
+func (f *fence) stop() { close(f.stopping) }
+
+// run starts the command, and returns how it ended once all its processes are gone.
+func (f *fence) run(o order, onStart func()) (exit string) {
+	defer f.socket.Close()
+	defer func() {
+		f.leases.Close()
+		_ = f.guard.Wait() // the init's word, or its silence, says more
+	}()
+	lines := bufio.NewScanner(f.socket)
+	lines.Scan()
+	pid, err := strconv.Atoi(lines.Text())
+	if err != nil {
+		return cmp.Or(lines.Text(), cannotStart(errors.New("its guard died")))
+	}
+	// The pid is still the init's, as the guard does not reap it before we let go.
+	pidfd, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return cannotStart(fmt.Errorf("pidfd_open: %w", err))
+	}
+	defer unix.Close(pidfd)
+	select {
+	case <-f.stopping:
+		return "stopped before it started"
+	default:
+	}
+	f.init.Store(int64(pid))
+	defer f.init.Store(0)
+	_ = json.NewEncoder(f.socket).Encode(o) // a dead init shows below
+	over := make(chan struct{})
+	defer close(over)
+	go f.stopWhenAsked(over)
+	exit = "killed with its guard or init"
+	for lines.Scan() {
+		if lines.Text() == started {
+			onStart()
+		} else {
+			exit = lines.Text()
+		}
+	}
+	// An init counts as dead only once its namespace is empty.
+	for {
+		if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, -1); ready > 0 {
+			return exit
+		}
+	}
+}
+
+func (f *fence) stopWhenAsked(over chan struct{}) {
+	select {
+	case <-over:
+		return
+	case <-f.stopping:
+		_, _ = f.socket.WriteString(stopOrder) // it may have ended just now
+	}
+	select {
+	case <-over:
+	case <-time.After(Grace):
+		_ = f.guard.Process.Kill() // likewise
+	}
+}
+
+// pid returns the command's process id, or that of what it left running.
+func (f *fence) pid() (pid int) {
+	init := f.init.Load()
+	if children, err := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", init)); err == nil {
+		_, _ = fmt.Sscan(string(children), &pid) // 0 if there is none
+	}
+	return pid
+}
+
+func cannotStart(err error) string {
+	return "cannot start: " + strings.ReplaceAll(err.Error(), "\n", " ")
+}
+
+// order is what an init runs.
+type order struct {
+	Args, Env  []string
+	Dir        string
+	Credential *syscall.Credential
+}
+
+// newOrder builds a command's environment from nothing.
+func newOrder(command keep.Command, env []string) (order, error) {
+	o := order{Args: command.Args, Dir: cmp.Or(command.Dir, "/")}
+	name, home := os.Getenv("USER"), cmp.Or(os.Getenv("HOME"), "/")
+	if command.User != "" {
+		var err error
+		if name, home, o.Credential, err = lookUp(command.User); err != nil {
+			return o, err
+		}
+	}
+	o.Env = slices.Concat([]string{"PATH=" + cmp.Or(os.Getenv("PATH"), "/usr/local/bin:/usr/bin:/bin"), "HOME=" + home, "USER=" + name},
+		command.Env, env, []string{"TIMESERVERD_NAME=" + command.Name})
+	return o, nil
+}
+
+// lookUp asks the system's tools about an account, since a program without
+// cgo sees none that comes from LDAP or NIS.
+func lookUp(user string) (name, home string, credential *syscall.Credential, err error) {
+	entry, err := exec.Command("getent", "passwd", "--", user).Output()
+	fields := strings.Split(string(entry), ":")
+	if err != nil || len(fields) < 7 {
+		return "", "", nil, fmt.Errorf("no user %s", user)
+	}
+	name, home = fields[0], fields[5]
+	groups, err := exec.Command("id", "-G", "--", name).Output()
+	var ids []uint32
+	for _, word := range append(fields[2:4:4], strings.Fields(string(groups))...) {
+		id, bad := strconv.ParseUint(word, 10, 32)
+		ids, err = append(ids, uint32(id)), cmp.Or(err, bad)
+	}
+	switch {
+	case err != nil:
+		return "", "", nil, fmt.Errorf("user %s: %w", user, err)
+	case int(ids[0]) == os.Geteuid():
+		return name, home, nil, nil
+	case os.Geteuid() != 0:
+		return "", "", nil, fmt.Errorf("only root can run a command as %s", user)
+	}
+	return name, home, &syscall.Credential{Uid: ids[0], Gid: ids[1], Groups: ids[2:]}, nil
+}
+
+// Probe runs a trivial command as a kept one would be, to show that this
+// machine allows the fence.
+func Probe() error {
+	f, err := startFence()
+	if err != nil {
+		return err
+	}
+	f.renew(bootTime() + Grace)
+	if exit := f.run(order{Args: []string{"/bin/sh", "-c", ""}, Dir: "/"}, func() {}); exit != "exit 0" {
+		return errors.New(exit)
+	}
+	return nil
+}
