@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -109,6 +110,11 @@ func (db *DB) Programs(ctx context.Context) ([]string, error) {
 
 // AddPrograms allows programs. Those that are allowed already stay so.
 func (db *DB) AddPrograms(ctx context.Context, programs []string) error {
+	for _, program := range programs {
+		if !filepath.IsLocal(program) || program != filepath.Clean(program) || program != text.Printable(program) || len(program) > 255 {
+			return Refusal(fmt.Sprintf("%q is not a name in EXE, so nothing is added; put the program there, and give its name alone", program))
+		}
+	}
 	return db.transact(ctx, func(tx *sql.Tx) error {
 		known, err := names(ctx, tx, "PR_NAME FROM PROGRAM")
 		for _, program := range programs {
