@@ -65,7 +65,7 @@ fuzz:
 
 bench:
 	@sh .ci/need $(BENCH_PACKAGES) $(foreach part,$(PART),$(BENCH_PACKAGES_$(part)))
-	@set -f; status=0; for part in $(PART); do go run ./internal/bench/$$part $(ROWS) || status=1; done; exit $$status
+	@set -f; export CASTD_CHART=docs/broadcast.svg; status=0; for part in $(PART); do go run ./internal/bench/$$part $(ROWS) || status=1; done; exit $$status
 
 # After make, sudo make install builds nothing, so root needs no Go.
 $(DAEMONS:%=$(BIN)/%): go.mod $(shell find $(DAEMONS) internal sql -type f -not -name '*_test.go' -not -path '*/testdata/*')
