@@ -54,7 +54,7 @@ lint:
 	@sh .ci/need $(LINT_PACKAGES)
 	@! gofmt -l . | sed 's/$$/: not as gofmt writes it/' | grep .
 	go vet ./...
-	mandoc -Tlint -Wstyle man/*.[1-8] | { ! grep -v 'referenced manual not found'; }
+	mandoc -Tlint -Wstyle man/*.[1-8] 2>&1 | { ! grep -Ev 'referenced manual not found|outdated mandoc.db'; }
 	sh .ci/golangci-lint run
 
 fuzz:
