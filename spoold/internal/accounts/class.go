@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"golang.org/x/text/unicode/norm"
 )
 
 const maxClass = 10_000
@@ -26,11 +28,11 @@ type record struct {
 }
 
 // ParseClass reads logins and passwords from a table as a spreadsheet saves
-// it: below the headings "login" and "password", or else in two columns.
-// Commas, semicolons, tabs or bars part the cells. No error quotes the text.
+// it, below the headings "login" and "password". Without those, any two columns
+// could pass for them. Commas, semicolons, tabs or bars part the cells, and
+// accents become what a keyboard types. No error quotes the text.
 func ParseClass(source string) ([]User, error) {
-	var plain []record
-	var damage error
+	source = norm.NFC.String(source)
 	for _, separator := range ",;\t|" {
 		records, err := readRecords(source, separator)
 		for i, r := range records {
@@ -41,16 +43,8 @@ func ParseClass(source string) ([]User, error) {
 				return usersOf(records[i+1:], login, password, r)
 			}
 		}
-		if len(records) > 0 && !slices.ContainsFunc(records, func(r record) bool { return len(r.cells) != 2 }) && plain == nil {
-			plain, damage = records, err
-		}
 	}
-	if plain == nil {
-		return nil, errors.New(`no logins and passwords found; head their columns "login" and "password"`)
-	} else if damage != nil {
-		return nil, damage
-	}
-	return usersOf(plain, 0, 1, plain[0])
+	return nil, errors.New(`no row heads the columns; put "login" and "password" above those two`)
 }
 
 // readRecords returns the records up to any error.
@@ -98,12 +92,9 @@ func usersOf(records []record, login, password int, first record) (users []User,
 	if len(records) == 0 || len(records) > maxClass {
 		return nil, fmt.Errorf("there are %d users; give from 1 to %d", len(records), maxClass)
 	}
-	if _, heading := records[0].headings(); heading >= 0 && records[0].line == first.line {
-		return nil, fmt.Errorf(`line %d: this may be a heading or a user; head the columns "login" and "password"`, first.line)
-	}
 	seen := map[string]int{}
 	for _, r := range records {
-		if slices.Equal(r.cells, first.cells) && r.line != first.line && records[0].line != first.line {
+		if slices.Equal(r.cells, first.cells) {
 			continue // the headings again, as on a second page
 		}
 		cells := append(r.cells, make([]string, len(first.cells))...)

@@ -9,23 +9,23 @@ import (
 const twoUsers = "[{ada a,b;c} {bob 007}]"
 
 var classes = map[string]string{
-	"login,password\nada,\"a,b;c\"\nbob,007\n": twoUsers,
-	"ada,\"a,b;c\"\n\nbob, 007":                twoUsers,
-	"ada\ta,b;c\nbob\t007":                     twoUsers,
+	"login,password\nada,\"a,b;c\"\nbob,007\n":                                    twoUsers,
+	"User, Pass\nada,\"a,b;c\"\n\nbob, 007":                                       twoUsers,
+	"login\tpassword\nada\ta,b;c\nbob\t007":                                       twoUsers,
 	"sep=;\nClass 5B;;\n;;\nName;PASSWORD; User name\nA;\"a,b;c\";ada\nB;007;bob": twoUsers,
 	",login,password,\n,ada,\"a,b;c\",\n,login,password,\n,bob,007,\n,,,":         twoUsers,
-	"user1,pass1":                           "[{user1 pass1}]",
-	"":                                      "no logins and passwords found",
-	"a,b,s3cret":                            "no logins and passwords found",
+	"user1,pass1":                           "no row heads",
+	"":                                      "no row heads",
+	"a,b,s3cret":                            "no row heads",
 	"login,password":                        "there are 0 users",
-	"pupil,password\nada,s3cret":            "line 1: this may be a heading",
+	"pupil,password\nada,s3cret":            "no row heads",
 	"login,password\nada,s3cret\nbob":       "line 3: the password is empty",
 	"login,password\nada,s3cret\nada,x":     "line 3: this login is also on line 2",
 	"login,password\nada,s3cret,x":          "line 2: there are more cells",
 	"login,password\ns3cret!,ada":           "line 2: a login is",
 	"login,password\nada,s3cret\xe8":        "line 2: a job file could not hold",
 	"login,password\nada,x\nbob,\"s3cret\n": "line 3: a quote is out of place",
-	"ada,x\nbob,s3cret\"":                   "line 2: a quote is out of place",
+	"login,password\nzoe\u0308,x":           "[{zoë x}]",
 }
 
 func TestParseClass(t *testing.T) {
