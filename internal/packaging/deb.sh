@@ -30,11 +30,7 @@ printf 'spoolkit (%s) unstable; urgency=medium\n\n  * See NEWS.gz.\n\n -- %s  %s
 		for file in "$dir"/LICEN[CS]E* "$dir"/COPYING* "$dir"/NOTICE*; do
 			[ -f "$file" ] || continue
 			printf '\n== %s\n\n' "$name"
-			if head -n 3 "$file" | grep -q 'Apache License'; then
-				echo 'See /usr/share/common-licenses/Apache-2.0.'
-			else
-				cat "$file"
-			fi
+			sed '/^ *Apache License$/,/END OF TERMS AND CONDITIONS/c See /usr/share/common-licenses/Apache-2.0.' "$file"
 		done
 	done
 } >"$doc/copyright"
