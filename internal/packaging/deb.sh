@@ -30,7 +30,7 @@ printf 'spoolkit (%s) unstable; urgency=medium\n\n  * See NEWS.gz.\n\n -- %s  %s
 		for file in "$dir"/LICEN[CS]E* "$dir"/COPYING* "$dir"/NOTICE*; do
 			[ -f "$file" ] || continue
 			printf '\n== %s\n\n' "$name"
-			sed '/^ *Apache License$/,/END OF TERMS AND CONDITIONS/c See /usr/share/common-licenses/Apache-2.0.' "$file"
+			sed -e '/^ *Apache License$/i See /usr/share/common-licenses/Apache-2.0.' -e '//,/END OF TERMS AND CONDITIONS/d' "$file"
 		done
 	done
 } >"$doc/copyright"
