@@ -42,7 +42,7 @@ func makeHomes(dir string) error {
 // accountFiles returns the files that name the users and the hosts.
 func (l *Lab) accountFiles() map[string]string {
 	etc := map[string]string{
-		"/etc/passwd":        "sshd:*:102:65534::/run/sshd:/bin/false\nnobody:*:65534:65534::/nonexistent:/bin/false\n",
+		"/etc/passwd":        "man:*:6:65534::/var/cache/man:/bin/false\nsshd:*:102:65534::/run/sshd:/bin/false\nnobody:*:65534:65534::/nonexistent:/bin/false\n",
 		"/etc/group":         fmt.Sprintf("nogroup:*:65534:\nstudents:*:%d:ada,bob\n", Students),
 		"/etc/shadow":        "",
 		"/etc/gshadow":       "",
