@@ -71,7 +71,7 @@ type broadcast struct {
 	hosts      []*host
 	plan       *tree.Plan
 	epoch      int
-	digest     []byte
+	digest     *wire.Digest
 	unfinished int
 	watch      watch
 }
@@ -154,7 +154,7 @@ func (b *broadcast) loop(ctx, links context.Context) error {
 		case <-ticker.C:
 			b.tick()
 		case digest := <-b.origin.Sealed:
-			b.digest = digest[:]
+			b.digest = &digest
 			b.poll()
 		case err := <-b.origin.Failed:
 			return err

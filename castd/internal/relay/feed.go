@@ -13,7 +13,6 @@ import (
 	"io"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"spoolkit/castd/internal/tree"
@@ -43,7 +42,6 @@ type forwarder struct {
 
 	feeds   map[wire.Feed]context.CancelFunc // for setFeeds alone
 	running sync.WaitGroup
-	busy    [tree.Lanes]atomic.Bool // the lane has a feed
 }
 
 // setFeeds starts the feeds that are new and stops those that are gone.
@@ -57,10 +55,10 @@ func (f *forwarder) setFeeds(ctx context.Context, feeds []wire.Feed) {
 			delete(f.feeds, feed)
 		}
 	}
-	for lane := range f.busy {
-		f.busy[lane].Store(slices.ContainsFunc(feeds, func(feed wire.Feed) bool { return feed.Lane == lane }))
-	}
+	var count [tree.Lanes]int
+	defer func() { f.shelf.expect(count) }()
 	for _, feed := range feeds {
+		count[uint(feed.Lane)%tree.Lanes]++
 		if f.feeds[feed] == nil {
 			ctx, stop := context.WithCancel(ctx)
 			f.feeds[feed] = stop
@@ -97,7 +95,7 @@ func (f *forwarder) feed(ctx context.Context, conn *wire.Conn, hello wire.Hello)
 	if err := wire.Send(conn, hello); err != nil {
 		return err
 	}
-	out := &outlet{forwarder: f, conn: conn, buffer: make([]byte, f.layout.Chunk)}
+	out := &outlet{forwarder: f, conn: conn}
 	defer out.close()
 	for {
 		want, err := conn.ReceiveWant()
@@ -121,7 +119,6 @@ type outlet struct {
 	conn   *wire.Conn
 	reader reader // nil until it is needed
 	packer packer
-	buffer []byte
 }
 
 // send answers one guess. Answers without data wait to leave together.
@@ -134,22 +131,25 @@ func (o *outlet) send(ctx context.Context, index int, guess wire.Sum) error {
 			return err
 		}
 	}
-	chunk, err := o.shelf.take(ctx, index, o.buffer)
+	chunk, sum, err := o.shelf.take(ctx, index)
 	if err != nil {
 		return err
 	}
-	right := func() bool { return guess != wire.Sum{} && guess == chunk.Sum }
-	fromDisk := chunk.Data == nil && !right()
+	right := func() bool { return guess != wire.Sum{} && guess == sum }
+	fromDisk := chunk == nil && !right()
 	if fromDisk {
-		if chunk, err = o.load(index, chunk.Sum); err != nil {
+		if chunk, err = o.load(index, sum); err != nil {
 			return err
 		}
+		sum = chunk.Sum()
+	}
+	if chunk != nil {
+		defer chunk.Release()
 	}
 	if right() {
-		return o.conn.SendChunk(wire.Chunk{Form: wire.Same, Sum: chunk.Sum})
-	}
-	if fromDisk {
-		chunk = o.packer.pack(chunk, func() bool { return (o.origin == nil || !o.origin.alwaysPack) && o.conn.Idle() })
+		return o.conn.SendSame(sum)
+	} else if fromDisk {
+		o.packer.pack(chunk, func() bool { return (o.origin == nil || !o.origin.alwaysPack) && o.conn.Idle() })
 	}
 	if err := o.conn.SendChunk(chunk); err != nil {
 		return err
@@ -158,25 +158,25 @@ func (o *outlet) send(ctx context.Context, index int, guess wire.Sum) error {
 }
 
 // load reads a chunk from the disk, and hashes it unless its sum is known.
-func (o *outlet) load(index int, sum wire.Sum) (wire.Chunk, error) {
+func (o *outlet) load(index int, sum wire.Sum) (*wire.Chunk, error) {
 	at, length := o.layout.Span(index)
-	chunk := wire.Chunk{Form: wire.Plain, Sum: sum, Data: o.buffer[:length]}
+	chunk := wire.NewChunk(length)
 	if index < o.layout.ListChunks() {
-		copy(chunk.Data, o.list[at:])
+		copy(chunk.Data(), o.list[at:])
 	} else {
 		if o.reader == nil {
 			o.reader = o.newReader()
 		}
-		if err := o.reader.Read(chunk.Data, at); err != nil {
-			return chunk, err
+		if err := o.reader.Read(chunk.Data(), at); err != nil {
+			return nil, err
 		}
 	}
 	if sum == (wire.Sum{}) {
-		chunk.Sum = wire.Hash(chunk.Data)
-		if o.origin != nil {
-			o.origin.hashed(index, chunk.Sum)
+		if sum = wire.Hash(chunk.Data()); o.origin != nil {
+			o.origin.hashed(index, sum)
 		}
 	}
+	chunk.Set(wire.Plain, sum, length)
 	return chunk, nil
 }
 

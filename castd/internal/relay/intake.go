@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"sync"
 
 	"spoolkit/castd/internal/store"
@@ -74,7 +75,6 @@ func (s *session) ask(ctx context.Context, conn *wire.Conn, index int, asked cha
 	defer close(asked)
 	cursor := s.target.Cursor()
 	defer func() { err = errors.Join(err, s.fail(cursor.Close())) }()
-	buffer := make([]byte, s.layout.Chunk)
 	for index < s.layout.Count() {
 		end := s.layout.ListChunks()
 		if index >= end {
@@ -87,7 +87,7 @@ func (s *session) ask(ctx context.Context, conn *wire.Conn, index int, asked cha
 		}
 		want := wire.Want{First: index}
 		for ; index < end && len(want.Guesses) < wire.MaxGuesses; index += tree.Lanes {
-			guess, err := s.guess(cursor, index, buffer)
+			guess, err := s.guess(cursor, index)
 			if err != nil {
 				return s.fail(err)
 			}
@@ -105,22 +105,23 @@ func (s *session) ask(ctx context.Context, conn *wire.Conn, index int, asked cha
 	return nil
 }
 
-func (s *session) guess(cursor *store.Cursor, index int, buffer []byte) (wire.Sum, error) {
+func (s *session) guess(cursor *store.Cursor, index int) (wire.Sum, error) {
 	if index < s.layout.ListChunks() {
 		return wire.Sum{}, nil
 	}
 	at, length := s.layout.Span(index)
-	if ok, err := cursor.Guess(buffer[:length], at); !ok {
+	spare := wire.NewChunk(length)
+	defer spare.Release()
+	if ok, err := cursor.Guess(spare.Data(), at); !ok {
 		return wire.Sum{}, err
 	}
-	return wire.Hash(buffer[:length]), nil
+	return wire.Hash(spare.Data()), nil
 }
 
 // receive forwards, verifies and stores the answers to what was asked.
 func (s *session) receive(conn *wire.Conn, asked <-chan wire.Want) (err error) {
 	cursor := s.target.Cursor()
 	defer func() { err = errors.Join(err, s.fail(cursor.Close())) }()
-	buffer := make([]byte, 0, s.layout.Chunk+64) // zstd is quicker with room to overshoot
 	for want := range asked {
 		for i, guess := range want.Guesses {
 			index := want.First + i*tree.Lanes
@@ -128,16 +129,17 @@ func (s *session) receive(conn *wire.Conn, asked <-chan wire.Want) (err error) {
 			if err != nil {
 				return err
 			}
-			if chunk.Form != wire.Same {
-				err = s.keep(cursor, index, chunk, buffer)
-			} else if guess == (wire.Sum{}) || guess != chunk.Sum {
+			sum := chunk.Sum()
+			if chunk.Form() != wire.Same {
+				err = s.keep(cursor, index, chunk)
+			} else if guess == (wire.Sum{}) || guess != sum {
 				err = errDamaged
 			}
-			if err != nil {
+			if chunk.Release(); err != nil {
 				return fmt.Errorf("chunk %d: %w", index, err)
 			}
-			s.digests[index%tree.Lanes].Fold(index, chunk.Sum)
-			s.shelf.store(index, chunk.Sum)
+			s.digest.Add(index%tree.Lanes, sum)
+			s.shelf.store(index, sum)
 			if index < s.layout.ListChunks() && s.listed.Add(1) == int64(s.layout.ListChunks()) {
 				if err := s.fail(s.target.Load(s.list, s.layout.Data)); err != nil {
 					return err
@@ -151,14 +153,16 @@ func (s *session) receive(conn *wire.Conn, asked <-chan wire.Want) (err error) {
 
 var errDamaged = errors.New("damaged on the way")
 
-func (s *session) keep(cursor *store.Cursor, index int, chunk wire.Chunk, buffer []byte) error {
-	s.received.Add(int64(len(chunk.Data)))
-	if s.busy[index%tree.Lanes].Load() {
-		s.shelf.offer(index, chunk)
+func (s *session) keep(cursor *store.Cursor, index int, chunk *wire.Chunk) error {
+	s.received.Add(int64(len(chunk.Data())))
+	if s.shelf.offer(index, chunk) {
+		runtime.Gosched() // the children first: the disk may keep this thread for long
 	}
 	at, length := s.layout.Span(index)
-	data, err := unpack(chunk, buffer)
-	if err != nil || len(data) != length || wire.Hash(data) != chunk.Sum {
+	spare := wire.NewChunk(0)
+	defer spare.Release()
+	data, err := unpack(chunk, spare)
+	if err != nil || len(data) != length || wire.Hash(data) != chunk.Sum() {
 		s.shelf.withdraw(index)
 		return errDamaged
 	}

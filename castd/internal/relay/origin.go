@@ -14,7 +14,7 @@ import (
 // Origin feeds the tops of the trees from the source's files.
 type Origin struct {
 	// Sealed yields the digest once every chunk has been read, and no file has changed.
-	Sealed chan wire.Sum
+	Sealed chan wire.Digest
 	// Failed yields the first fault in reading the source.
 	Failed chan error
 
@@ -25,13 +25,13 @@ type Origin struct {
 
 	mu     sync.Mutex
 	summed tree.Progress
-	digest wire.Sum
+	digest wire.Digest
 }
 
 // NewOrigin serves source, whose encoded list is list. Set alwaysPack when
 // links beyond the first may be much slower.
 func NewOrigin(source *store.Source, list []byte, layout wire.Layout, config *tls.Config, alwaysPack bool) *Origin {
-	o := &Origin{Sealed: make(chan wire.Sum, 1), Failed: make(chan error, 1), source: source, alwaysPack: alwaysPack}
+	o := &Origin{Sealed: make(chan wire.Digest, 1), Failed: make(chan error, 1), source: source, alwaysPack: alwaysPack}
 	o.forwarder = forwarder{layout: layout, tls: config, shelf: newShelf(layout), list: list, origin: o,
 		newReader: func() reader { return originReader{source.Reader(), o} }}
 	o.shelf.stored = layout.Total()
@@ -53,7 +53,7 @@ func (o *Origin) hashed(index int, sum wire.Sum) {
 	first := index/tree.Lanes == o.summed[index%tree.Lanes]
 	if first {
 		o.summed[index%tree.Lanes]++
-		o.digest.Fold(index, sum)
+		o.digest.Add(index%tree.Lanes, sum)
 	}
 	last, digest := first && o.summed == o.layout.Total(), o.digest
 	o.mu.Unlock()

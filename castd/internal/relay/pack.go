@@ -35,33 +35,32 @@ type packer struct {
 	buffer         []byte
 }
 
-// pack returns a plain chunk as it should travel. Idle reports whether the
-// link has run out of data to send.
-func (p *packer) pack(chunk wire.Chunk, idle func() bool) wire.Chunk {
+// pack compresses a plain chunk, if it should travel so. Idle reports whether
+// the link has run out of data to send.
+func (p *packer) pack(chunk *wire.Chunk, idle func() bool) {
 	if p.plain > 0 {
 		p.plain--
-		return chunk
+		return
 	}
-	p.buffer = encoder().EncodeAll(chunk.Data, p.buffer[:0])
-	if len(p.buffer) <= len(chunk.Data)-len(chunk.Data)/32 {
-		chunk.Form, chunk.Data = wire.Packed, p.buffer
+	data := chunk.Data()
+	if p.buffer = encoder().EncodeAll(data, p.buffer[:0]); len(p.buffer) <= len(data)-len(data)/32 {
+		chunk.Set(wire.Packed, chunk.Sum(), copy(data, p.buffer))
 	}
 	// A chunk that all but vanishes leaves any link idle, and is quick to pack.
-	if len(chunk.Data) < tree.MinChunk/4 {
-		return chunk
+	if len(p.buffer) < tree.MinChunk/4 {
+		return
 	}
 	if p.starved++; !idle() {
 		p.starved = 0
 	} else if p.starved == maxStarved {
 		p.starved, p.plain = 0, plainRun
 	}
-	return chunk
 }
 
-// unpack returns a chunk's data, in buffer if it was compressed.
-func unpack(chunk wire.Chunk, buffer []byte) ([]byte, error) {
-	if chunk.Form != wire.Packed {
-		return chunk.Data, nil
+// unpack returns a chunk's data, in the memory of spare if it was compressed.
+func unpack(chunk, spare *wire.Chunk) ([]byte, error) {
+	if chunk.Form() != wire.Packed {
+		return chunk.Data(), nil
 	}
-	return decoder().DecodeAll(chunk.Data, buffer[:0])
+	return decoder().DecodeAll(chunk.Data(), spare.Data()[:0])
 }

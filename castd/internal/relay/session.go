@@ -2,7 +2,6 @@ package relay
 
 import (
 	"context"
-	"crypto/subtle"
 	"errors"
 	"log/slog"
 	"sync"
@@ -33,12 +32,12 @@ type session struct {
 	end    context.CancelCauseFunc
 
 	lanes    [tree.Lanes]lane
-	digests  [tree.Lanes]wire.Sum // each under its lane's turn
+	digest   wire.Digest // each part under its lane's turn
 	laneDone [tree.Lanes]func()
-	filling  chan struct{} // a token for each lane that is stored
-	listed   atomic.Int64  // chunks of the list
-	loaded   chan struct{} // closed when target has the list
-	sealed   chan []byte   // the source's digest
+	filling  chan struct{}    // a token for each lane that is stored
+	listed   atomic.Int64     // chunks of the list
+	loaded   chan struct{}    // closed when target has the list
+	sealed   chan wire.Digest // the source's digest
 	received atomic.Int64
 	done     atomic.Bool
 	closed   chan struct{} // closed when nothing of the session runs
@@ -62,7 +61,7 @@ func newSession(ctx context.Context, offer wire.Offer, roots store.Roots) (*sess
 		return nil, err
 	}
 	s := &session{offer: offer, target: target, filling: make(chan struct{}, tree.Lanes),
-		loaded: make(chan struct{}), sealed: make(chan []byte, 1), closed: make(chan struct{})}
+		loaded: make(chan struct{}), sealed: make(chan wire.Digest, 1), closed: make(chan struct{})}
 	s.forwarder = forwarder{layout: offer.Layout, tls: config, shelf: newShelf(offer.Layout),
 		list: make([]byte, offer.Layout.List), newReader: s.reader}
 	s.ctx, s.end = context.WithCancelCause(ctx)
@@ -123,11 +122,9 @@ func (s *session) commit() error {
 			return context.Cause(s.ctx)
 		}
 	}
-	var digest wire.Sum
-	subtle.XORBytes(digest[:], s.digests[0][:], s.digests[1][:])
 	select {
 	case sealed := <-s.sealed:
-		if string(sealed) != string(digest[:]) {
+		if sealed != s.digest {
 			return errors.New("the data received does not match the source")
 		}
 	case <-s.ctx.Done():
@@ -166,7 +163,7 @@ func (s *session) follow(order wire.Order) {
 	}
 	if order.Digest != nil {
 		select {
-		case s.sealed <- order.Digest:
+		case s.sealed <- *order.Digest:
 		default:
 		}
 	}

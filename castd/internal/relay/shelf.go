@@ -19,46 +19,72 @@ const (
 type shelf struct {
 	mu      sync.Mutex
 	changed [tree.Lanes]sync.Cond
-	stored  tree.Progress // verified and on the disk
-	sums    []slot[wire.Sum]
-	chunks  [shelfChunks]slot[wire.Chunk] // as they came, perhaps not yet verified
+	feeds   [tree.Lanes]int // how many children each lane has
+	stored  tree.Progress   // verified and on the disk
+	sums    []knownSum
+	chunks  [shelfChunks]offered
 }
 
-// slot is a place in a ring.
-type slot[T any] struct {
-	next  int // the index of the chunk that it holds, plus one
-	value T
+// In both rings, next is the index of the chunk in that place, plus one.
+type (
+	knownSum struct {
+		next int
+		sum  wire.Sum
+	}
+	offered struct {
+		next   int
+		chunk  *wire.Chunk // as it came, perhaps not yet verified
+		takers int         // children that have yet to take it
+	}
+)
+
+func (o *offered) clear() {
+	if o.chunk != nil {
+		o.chunk.Release()
+	}
+	*o = offered{}
 }
 
 func newShelf(layout wire.Layout) *shelf {
-	s := &shelf{sums: make([]slot[wire.Sum], min(layout.Count(), shelfSums))}
+	s := &shelf{sums: make([]knownSum, min(layout.Count(), shelfSums))}
 	for lane := range s.changed {
 		s.changed[lane].L = &s.mu
 	}
 	return s
 }
 
-// offer lets children have a chunk before this host has looked into it.
-func (s *shelf) offer(index int, chunk wire.Chunk) {
+func (s *shelf) expect(feeds [tree.Lanes]int) {
 	s.mu.Lock()
-	held := &s.chunks[index%shelfChunks]
-	chunk.Data = append(held.value.Data[:0], chunk.Data...)
-	held.next, held.value = index+1, chunk
-	s.mu.Unlock()
-	s.changed[index%tree.Lanes].Broadcast()
+	defer s.mu.Unlock()
+	s.feeds = feeds
+}
+
+// offer lets children have a chunk before this host has looked into it. It
+// reports whether there are any.
+func (s *shelf) offer(index int, chunk *wire.Chunk) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	takers := s.feeds[index%tree.Lanes]
+	if takers > 0 {
+		chunk.Hold()
+		s.chunks[index%shelfChunks].clear()
+		s.chunks[index%shelfChunks] = offered{index + 1, chunk, takers}
+		s.changed[index%tree.Lanes].Broadcast()
+	}
+	return takers > 0
 }
 
 // withdraw takes back a chunk that proved bad.
 func (s *shelf) withdraw(index int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.chunks[index%shelfChunks].next = 0
+	s.chunks[index%shelfChunks].clear()
 }
 
 // store records that the next chunk of its lane is on the disk.
 func (s *shelf) store(index int, sum wire.Sum) {
 	s.mu.Lock()
-	s.sums[index%len(s.sums)] = slot[wire.Sum]{index + 1, sum}
+	s.sums[index%len(s.sums)] = knownSum{index + 1, sum}
 	s.stored[index%tree.Lanes] = max(s.stored[index%tree.Lanes], index/tree.Lanes+1)
 	s.mu.Unlock()
 	s.changed[index%tree.Lanes].Broadcast()
@@ -81,25 +107,30 @@ func (s *shelf) holdsLocked(index int) bool {
 	return s.chunks[index%shelfChunks].next == index+1 || index/tree.Lanes < s.stored[index%tree.Lanes]
 }
 
-// take waits for a chunk and copies it to buffer. If it is only on the disk,
-// the result has no data, and its sum may be zero too. The caller arranges for
+// take waits for a chunk, which the caller must release. If it is only on the
+// disk the chunk is nil, and the sum may be zero too. The caller arranges for
 // wake to be called when ctx ends.
-func (s *shelf) take(ctx context.Context, index int, buffer []byte) (wire.Chunk, error) {
+func (s *shelf) take(ctx context.Context, index int) (*wire.Chunk, wire.Sum, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for !s.holdsLocked(index) {
 		if err := ctx.Err(); err != nil {
-			return wire.Chunk{}, err
+			return nil, wire.Sum{}, err
 		}
 		s.changed[index%tree.Lanes].Wait()
 	}
-	if held := s.chunks[index%shelfChunks]; held.next == index+1 {
-		return wire.Chunk{Form: held.value.Form, Sum: held.value.Sum, Data: append(buffer[:0], held.value.Data...)}, nil
+	if held := &s.chunks[index%shelfChunks]; held.next == index+1 {
+		chunk := held.chunk
+		chunk.Hold()
+		if held.takers--; held.takers == 0 {
+			held.clear() // the next chunk finds this memory still in the cache
+		}
+		return chunk, chunk.Sum(), nil
 	}
 	if known := s.sums[index%len(s.sums)]; known.next == index+1 {
-		return wire.Chunk{Sum: known.value}, nil
+		return nil, known.sum, nil
 	}
-	return wire.Chunk{}, nil
+	return nil, wire.Sum{}, nil
 }
 
 func (s *shelf) wake() {

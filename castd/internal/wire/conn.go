@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"bufio"
 	"context"
 	"crypto/tls"
 	"encoding/binary"
@@ -11,12 +10,7 @@ import (
 	"io"
 	"math"
 	"net"
-	"slices"
-	"sync"
-	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"spoolkit/castd/internal/tree"
 	"spoolkit/internal/clusterkey"
@@ -31,12 +25,9 @@ const (
 	// MaxGuesses is the most chunks that one Want asks for.
 	MaxGuesses = 32
 
-	maxMessage  = 1 << 20
-	sumSize     = len(Sum{})
-	chunkHeader = 1 + sumSize
-	// maxUnsent keeps a socket's queue short, so that two feeds share a link
-	// evenly and little is lost when one is cut.
-	maxUnsent = 32 << 10
+	maxMessage = 1 << 20
+	sumSize    = len(Sum{})
+	sizeHeader = 4
 )
 
 var errFrame = errors.New("malformed frame")
@@ -60,9 +51,8 @@ type Conn struct {
 	// Session is the session that a feed names. It is empty on a control link.
 	Session string
 
-	cork     *cork
-	stream   io.ReadWriter
-	sent, in []byte
+	socket *socket
+	stream io.ReadWriter
 }
 
 // Dial opens a feed to a session or, if that is empty, a control link.
@@ -85,37 +75,30 @@ func Accept(ctx context.Context, socket net.Conn, config *tls.Config) (*Conn, er
 	return handshake(ctx, socket, tls.Server, config)
 }
 
-func handshake(ctx context.Context, socket net.Conn, side func(net.Conn, *tls.Config) *tls.Conn, config *tls.Config) (*Conn, error) {
-	c := &Conn{Conn: socket, cork: &cork{Conn: socket}}
-	secure := side(c.cork, config)
-	err := secure.HandshakeContext(ctx)
-	if err == nil && secure.ConnectionState().NegotiatedProtocol != Protocol {
-		err = errors.New("the peer does not speak " + Protocol)
-	}
+func handshake(ctx context.Context, tcp net.Conn, side func(net.Conn, *tls.Config) *tls.Conn, config *tls.Config) (_ *Conn, err error) {
+	defer func() {
+		if err != nil {
+			_ = tcp.Close()
+		}
+	}()
+	socket, err := newSocket(tcp)
 	if err != nil {
-		_ = socket.Close()
 		return nil, err
 	}
-	c.stream, c.Session, c.cork.holding = secure, secure.ConnectionState().ServerName, true
-	c.control(func(fd int) { _ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, maxUnsent) })
-	return c, nil
-}
-
-// control runs a call whose failure costs only speed on the socket.
-func (c *Conn) control(call func(fd int)) {
-	if socket, ok := c.Conn.(syscall.Conn); ok {
-		if raw, err := socket.SyscallConn(); err == nil {
-			_ = raw.Control(func(fd uintptr) { call(int(fd)) })
-		}
+	secure := side(socket, config)
+	if err := secure.HandshakeContext(ctx); err != nil {
+		return nil, err
 	}
+	state := secure.ConnectionState()
+	if state.NegotiatedProtocol != Protocol {
+		return nil, errors.New("the peer does not speak " + Protocol)
+	}
+	socket.corked = true
+	return &Conn{Conn: tcp, Session: state.ServerName, socket: socket, stream: secure}, nil
 }
 
 // Idle reports whether the network has taken all that was flushed.
-func (c *Conn) Idle() bool {
-	unsent := 0
-	c.control(func(fd int) { unsent, _ = unix.IoctlGetInt(fd, unix.SIOCOUTQNSD) })
-	return unsent == 0
-}
+func (c *Conn) Idle() bool { return c.socket.unsent() == 0 }
 
 // Message is a frame that travels as JSON.
 type Message interface{ Offer | Order | Report | Hello }
@@ -126,15 +109,12 @@ func Send[M Message](c *Conn, message M) error {
 	if err != nil {
 		return err
 	}
-	if err := c.write(body); err != nil {
-		return err
-	}
-	return c.Flush()
+	return c.send(body)
 }
 
 // Receive reads a message.
 func Receive[M Message](c *Conn) (message M, err error) {
-	body, err := c.read(maxMessage)
+	body, err := c.receive(maxMessage)
 	if err == nil {
 		err = json.Unmarshal(body, &message)
 	}
@@ -151,16 +131,13 @@ func (c *Conn) SendWant(want Want) error {
 			end = len(body)
 		}
 	}
-	if err := c.write(body[:end]); err != nil {
-		return err
-	}
-	return c.Flush()
+	return c.send(body[:end])
 }
 
 // ReceiveWant reads a Want.
 func (c *Conn) ReceiveWant() (Want, error) {
 	const header = 9
-	body, err := c.read(header + MaxGuesses*sumSize)
+	body, err := c.receive(header + MaxGuesses*sumSize)
 	if err != nil {
 		return Want{}, err
 	}
@@ -179,85 +156,67 @@ func (c *Conn) ReceiveWant() (Want, error) {
 }
 
 // SendChunk writes a Chunk. It leaves the host at the next Flush.
-func (c *Conn) SendChunk(chunk Chunk) error {
-	return c.write([]byte{byte(chunk.Form)}, chunk.Sum[:], chunk.Data)
+func (c *Conn) SendChunk(chunk *Chunk) error {
+	_, err := c.stream.Write(chunk.frame)
+	return err
 }
 
-// ReceiveChunk reads a Chunk, whose data lasts until the next call.
-func (c *Conn) ReceiveChunk() (Chunk, error) {
-	if c.cork.reader == nil {
-		c.cork.reader = bufio.NewReaderSize(c.Conn, 2*tree.MaxChunk)
-	}
-	body, err := c.read(chunkHeader + tree.MaxChunk)
+// SendSame is SendChunk for word that a guess is right.
+func (c *Conn) SendSame(sum Sum) error {
+	chunk := NewChunk(0)
+	defer chunk.Release()
+	chunk.Set(Same, sum, 0)
+	return c.SendChunk(chunk)
+}
+
+// ReceiveChunk reads a Chunk, which the caller must release.
+func (c *Conn) ReceiveChunk() (*Chunk, error) {
+	size, err := c.readSize(chunkHeader - sizeHeader + tree.MaxChunk)
 	if err != nil {
-		return Chunk{}, err
+		return nil, err
+	} else if size < chunkHeader-sizeHeader {
+		return nil, errFrame
 	}
-	if len(body) < chunkHeader || Form(body[0]) > Packed {
-		return Chunk{}, errFrame
+	chunk := NewChunk(sizeHeader + size - chunkHeader)
+	if _, err = io.ReadFull(c.stream, chunk.frame[sizeHeader:]); err == nil && chunk.Form() > Packed {
+		err = errFrame
 	}
-	return Chunk{Form(body[0]), Sum(body[1:]), body[chunkHeader:]}, nil
+	if err != nil {
+		chunk.Release()
+		return nil, err
+	}
+	return chunk, nil
 }
 
 // Flush hands what was written to the kernel.
-func (c *Conn) Flush() error { return c.cork.flush() }
+func (c *Conn) Flush() error { return c.socket.flush() }
 
-func (c *Conn) write(parts ...[]byte) error {
-	c.sent = append(c.sent[:0], 0, 0, 0, 0)
-	for _, part := range parts {
-		c.sent = append(c.sent, part...)
+// send writes a frame and flushes it.
+func (c *Conn) send(body []byte) error {
+	if _, err := c.stream.Write(append(binary.BigEndian.AppendUint32(nil, uint32(len(body))), body...)); err != nil {
+		return err
 	}
-	binary.BigEndian.PutUint32(c.sent, uint32(len(c.sent)-4))
-	_, err := c.stream.Write(c.sent)
-	return err
+	return c.Flush()
 }
 
-func (c *Conn) read(limit int) ([]byte, error) {
-	var header [4]byte
-	if _, err := io.ReadFull(c.stream, header[:]); err != nil {
+func (c *Conn) receive(limit int) ([]byte, error) {
+	size, err := c.readSize(limit)
+	if err != nil {
 		return nil, err
+	}
+	body := make([]byte, size)
+	_, err = io.ReadFull(c.stream, body)
+	return body, err
+}
+
+func (c *Conn) readSize(limit int) (int, error) {
+	var header [sizeHeader]byte
+	if _, err := io.ReadFull(c.stream, header[:]); err != nil {
+		return 0, err
 	}
 	size := binary.BigEndian.Uint32(header[:])
 	if size > uint32(limit) {
-		return nil, fmt.Errorf("a frame of %d bytes is past the limit of %d", size, limit)
+		return 0, fmt.Errorf("a frame of %d bytes is past the limit of %d", size, limit)
 	}
-	c.in = slices.Grow(c.in[:0], int(size))[:size]
-	_, err := io.ReadFull(c.stream, c.in)
-	return c.in, err
-}
-
-// cork lies under TLS, which would make a system call for each 16 KiB record.
-type cork struct {
-	net.Conn
-	reader  *bufio.Reader // set once chunks flow
-	holding bool          // set once the handshake is over
-
-	mu   sync.Mutex // TLS may also write from within a read
-	held []byte
-}
-
-func (c *cork) Read(data []byte) (int, error) {
-	if c.reader != nil {
-		return c.reader.Read(data)
-	}
-	return c.Conn.Read(data)
-}
-
-func (c *cork) Write(data []byte) (int, error) {
-	if !c.holding {
-		return c.Conn.Write(data)
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.held = append(c.held, data...)
-	return len(data), nil
-}
-
-func (c *cork) flush() (err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if len(c.held) > 0 {
-		_, err = c.Conn.Write(c.held)
-		c.held = c.held[:0]
-	}
-	return err
+	return int(size), nil
 }

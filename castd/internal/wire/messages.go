@@ -13,8 +13,7 @@
 package wire
 
 import (
-	"crypto/subtle"
-	"encoding/binary"
+	"encoding/hex"
 	"errors"
 	"time"
 
@@ -84,9 +83,9 @@ func (o Offer) Check() error {
 
 // Order is what the sender wants of a host. An empty one asks for a Report.
 type Order struct {
-	Feeds  []Feed `json:",omitempty"`
-	Digest []byte `json:",omitempty"` // of every chunk, once the source is known not to have changed
-	End    Ending `json:",omitempty"`
+	Feeds  []Feed  `json:",omitempty"`
+	Digest *Digest `json:",omitempty"` // of every chunk, once the source is known not to have changed
+	End    Ending  `json:",omitempty"`
 }
 
 // Ending says what becomes of unfinished files when a session ends.
@@ -125,32 +124,27 @@ func Hash(data []byte) Sum {
 	return Sum(full[:])
 }
 
-// Fold adds a chunk's sum to a digest. The order of the calls does not matter.
-func (digest *Sum) Fold(index int, sum Sum) {
-	placed := Hash(binary.BigEndian.AppendUint64(sum[:], uint64(index)))
-	subtle.XORBytes(digest[:], digest[:], placed[:])
+// MarshalText keeps a Sum short in JSON.
+func (s Sum) MarshalText() ([]byte, error) { return hex.AppendEncode(nil, s[:]), nil }
+
+// UnmarshalText undoes MarshalText.
+func (s *Sum) UnmarshalText(text []byte) error {
+	if len(text) != 2*len(s) {
+		return errFrame
+	}
+	_, err := hex.Decode(s[:], text)
+	return err
 }
+
+// Digest stands for all the data of a transfer: a hash chain for each lane.
+type Digest [tree.Lanes]Sum
+
+// Add extends a lane's chain by the sum of its next chunk.
+func (d *Digest) Add(lane int, sum Sum) { d[lane] = Hash(append(d[lane][:], sum[:]...)) }
 
 // Want asks for the chunks First, First+2 and so on, one for each guess: the
 // sum of what the child already holds in that chunk's place, if anything.
 type Want struct {
 	First   int
 	Guesses []Sum
-}
-
-// Form says what a Chunk's data is.
-type Form byte
-
-// The forms.
-const (
-	Same   Form = iota // no data: the child's guess is right
-	Plain              // the chunk as it is
-	Packed             // the chunk in zstd
-)
-
-// Chunk answers one guess of a Want.
-type Chunk struct {
-	Form Form
-	Sum  Sum // as the source computed it
-	Data []byte
 }
