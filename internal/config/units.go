@@ -15,8 +15,9 @@ var (
 )
 
 const (
-	day         = 24 * time.Hour
-	maxDuration = 10 * 365 * day
+	day = 24 * time.Hour
+	// MaxDuration is the longest that ParseDuration reads.
+	MaxDuration = 10 * 365 * day
 )
 
 // Duration is a positive length of time, as ParseDuration reads it.
@@ -55,7 +56,7 @@ func ParseDuration(word string) (time.Duration, error) {
 		sum += count * float64(units[m[2]])
 		word = word[len(m[0]):]
 	}
-	if sum < 1 || sum > float64(maxDuration) {
+	if sum < 1 || sum > float64(MaxDuration) {
 		return 0, errDuration
 	}
 	return time.Duration(sum), nil

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -46,6 +47,13 @@ type Filter struct {
 	Since time.Time    `json:"since,omitzero"`
 }
 
+// Matches reports whether a job of that name passes the filter.
+func (f *Filter) Matches(record *outbox.Record, name string) bool {
+	named, _ := path.Match(f.Name, name)
+	return (f.Name == "" || named) && (f.User == "" || f.User == record.User || f.User == record.Login) &&
+		(f.State == "" || f.State == record.State) && !record.Ended.Before(f.Since)
+}
+
 // Response is the answer: an error and its exit status, or what was asked for.
 type Response struct {
 	Error  string `json:"error,omitempty"`
@@ -68,8 +76,12 @@ type Node struct {
 	Jobs   []uint64 `json:"jobs"`
 }
 
-// ErrNoDaemon says that no daemon took the request, or lived to answer it.
-var ErrNoDaemon = errors.New("the daemon is not running")
+var (
+	// ErrNoDaemon says that no daemon took the request.
+	ErrNoDaemon = errors.New("the daemon is not running")
+	// ErrCutOff says that one did, and stopped before it answered.
+	ErrCutOff = errors.New("the daemon has stopped")
+)
 
 // Call sends a request to the daemon whose state is in that folder. It uses a
 // plain blocking socket, which a short-lived process sets up fastest.
@@ -84,8 +96,8 @@ func Call(state string, request Request) (Response, error) {
 	defer conn.Close()
 	unsent := json.NewEncoder(conn).Encode(&request) // a refusal may have come first
 	if err := json.NewDecoder(conn).Decode(&response); err != nil {
-		if errors.Is(err, io.EOF) || errors.Is(err, unix.ECONNRESET) {
-			err = ErrNoDaemon
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, unix.ECONNRESET) {
+			err = ErrCutOff
 		}
 		return response, service.WithStatus(service.Unavailable, fmt.Errorf("no answer, so it may or may not have been done: %w", cmp.Or(err, unsent)))
 	}
@@ -101,7 +113,7 @@ func dial(state string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer unix.Close(dir) //nolint:errcheck // a path
+	defer unix.Close(dir)
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err

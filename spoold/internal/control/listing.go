@@ -36,13 +36,17 @@ type Item struct {
 	PointsRunning int `json:"points_running,omitempty"`
 }
 
-// Print writes the listing as a table. It shows no job's command.
-func (l *Listing) Print(w io.Writer) error {
+// Headline sums the listing up.
+func (l *Listing) Headline() string {
+	return fmt.Sprintf("%d of %d slots in use; %d running, %d waiting", l.Used, l.Slots, l.Running, l.Waiting)
+}
+
+// String returns the listing as a table. It shows no job's command.
+func (l *Listing) String() string {
 	width := min(barWidth, l.Slots)
 	filled := (l.Used*width + l.Slots - 1) / max(1, l.Slots)
 	var out strings.Builder
-	fmt.Fprintf(&out, "[%s%s] %d of %d slots in use; %d running, %d waiting\n",
-		strings.Repeat("#", max(0, filled)), strings.Repeat(".", width-max(0, filled)), l.Used, l.Slots, l.Running, l.Waiting)
+	fmt.Fprintf(&out, "[%s%s] %s\n", strings.Repeat("#", max(0, filled)), strings.Repeat(".", width-max(0, filled)), l.Headline())
 	for _, note := range l.Notes {
 		out.WriteString(text.Printable(note) + "\n")
 	}
@@ -57,8 +61,7 @@ func (l *Listing) Print(w io.Writer) error {
 	if l.More > 0 {
 		fmt.Fprintf(&out, "and %d more\n", l.More)
 	}
-	_, err := io.WriteString(w, out.String())
-	return err
+	return out.String()
 }
 
 func (i *Item) note() string {

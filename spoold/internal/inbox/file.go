@@ -41,7 +41,7 @@ type File struct {
 	Fault  error  // why there is no Data
 	Stat   unix.Stat_t
 	HasACL bool
-	Shared bool // others can write to IN
+	Shared bool // the spool is
 	Own    bool // it lies in its owner's own inbox, to which no one else can write
 
 	leased bool
@@ -50,8 +50,11 @@ type File struct {
 // Claim is all that Remove needs, also after a restart.
 type Claim struct {
 	Key
-	// Print tells this file from any other, and from itself with other contents.
+	// Print tells this file from any other, and from itself at another size.
 	Print string `json:"print"`
+	// Sum is a hash of the contents. It would help to guess a password in
+	// them, so it may be left out of a claim that is stored.
+	Sum string `json:"sum,omitempty"`
 	// Token is part of the name under which the file is checked before removal.
 	Token  string `json:"token"`
 	Reject bool   `json:"reject,omitempty"`
@@ -79,7 +82,7 @@ func read(dir folder.Folder, name string) (found File, err error) {
 	if errors.Is(err, folder.ErrNotPlain) || errors.Is(err, fs.ErrPermission) {
 		found.Fault = errors.Unwrap(err)
 		found.Stat, err = dir.Stat(name)
-		found.Print = fingerprint(found.Stat.Ino, unix.StatxTimestamp{Sec: found.Stat.Mtim.Sec}, nil)
+		found.Print = fmt.Sprintf("%x-%x", found.Stat.Ino, found.Stat.Mtim.Sec)
 		return found, err
 	} else if errors.Is(err, unix.EWOULDBLOCK) { // Samba holds a lease of its own
 		return found, ErrBusy
@@ -101,15 +104,14 @@ func read(dir folder.Folder, name string) (found File, err error) {
 	}
 	var born unix.Statx_t
 	_ = unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_BTIME, &born) // not every file system knows
-	found.Print = fingerprint(stat.Ino, born.Btime, found.Data)
+	sum := sha256.Sum256(found.Data)
+	found.Print = fmt.Sprintf("%x-%x-%x", stat.Ino, born.Btime.Sec*1e9+int64(born.Btime.Nsec), len(found.Data))
+	found.Sum = hex.EncodeToString(sum[:8])
 	return found, nil
 }
 
-// fingerprint is stored, so it must not help to guess a password in the file:
-// it keeps only 32 bits that depend on the contents.
-func fingerprint(inode uint64, born unix.StatxTimestamp, data []byte) string {
-	sum := sha256.Sum256(data)
-	return fmt.Sprintf("%x-%x-%s", inode, born.Sec*1e9+int64(born.Nsec), hex.EncodeToString(sum[:4]))
+func (c *Claim) matches(file *File) bool {
+	return c.Print == file.Print && (c.Sum == "" || c.Sum == file.Sum)
 }
 
 // Remove takes a claimed file out of its inbox, if it is still there and
@@ -128,16 +130,16 @@ func (b *Box) Remove(claim Claim) error {
 	defer dir.Close()
 	name, hidden := string(claim.Name), ".taken-"+claim.Token
 	if err := folder.Absent(dir.Move(name, dir, hidden)); err != nil && !dir.Has(hidden) {
-		if now, unread := read(dir, name); unread != nil || now.Print == claim.Print {
+		if now, unread := read(dir, name); unread != nil || claim.matches(&now) {
 			return err
 		}
 	}
 	step.Reached("hidden")
 	now, err := read(dir, hidden)
 	switch {
-	case err == nil && now.Print == claim.Print && claim.Reject:
+	case err == nil && claim.matches(&now) && claim.Reject:
 		err = reject(dir, hidden, claim)
-	case err == nil && now.Print == claim.Print:
+	case err == nil && claim.matches(&now):
 		err = dir.Remove(hidden)
 	}
 	if dir.Has(hidden) {

@@ -39,6 +39,7 @@ const (
 // Box watches IN.
 type Box struct {
 	path   string
+	logins bool
 	settle atomic.Int64
 	wake   chan struct{}
 
@@ -77,9 +78,10 @@ type line struct {
 	resume  time.Time
 }
 
-// New returns a box for the folder at path.
-func New(path string) *Box {
-	return &Box{path: path, wake: make(chan struct{}, 1), watched: map[string]inode{},
+// New returns a box for the folder at path. With logins the spool is shared,
+// whoever can write there.
+func New(path string, logins bool) *Box {
+	return &Box{path: path, logins: logins, wake: make(chan struct{}, 1), watched: map[string]inode{},
 		entries: map[Key]*entry{}, lines: map[uint32]*line{}}
 }
 
@@ -98,6 +100,13 @@ func (b *Box) Backlog() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return slices.ContainsFunc(b.turn, func(l *line) bool { return time.Now().After(l.resume) })
+}
+
+// Tracks reports whether a user has files that have been seen and are still in IN.
+func (b *Box) Tracks(uid int) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.lines[uint32(uid)] != nil
 }
 
 // Defer hands an offered file back. Its owner's files rest for a second, and
@@ -292,8 +301,8 @@ func (b *Box) look(e *entry, offer func(File)) {
 		settle = 0
 	}
 	if settle > 0 {
-		if file.Print != e.print {
-			e.print, e.since = file.Print, time.Now()
+		if now := file.Print + file.Sum; now != e.print {
+			e.print, e.since = now, time.Now()
 		}
 		if left := settle - time.Since(e.since); left > 0 {
 			if file.Stat.Nlink > 1 {

@@ -20,10 +20,11 @@ import (
 
 type inode struct{ device, number uint64 }
 
-// Shared reports whether anyone but this process's user can write to a folder.
-func Shared(path string) bool {
+// Shared reports whether there are logins, or anyone but this process's user
+// can write to IN.
+func (b *Box) Shared() bool {
 	var stat unix.Stat_t
-	return unix.Stat(path, &stat) == nil && !alone(path, &stat, identity.Self())
+	return b.logins || unix.Stat(b.path, &stat) == nil && !alone(b.path, &stat, identity.Self())
 }
 
 func alone(path string, stat *unix.Stat_t, user identity.User) bool {
@@ -58,7 +59,7 @@ func (b *Box) fetch(key Key) (File, error) {
 	}
 	defer dir.Close()
 	file, err := read(dir, string(key.Name))
-	file.Key, file.Token, file.Shared = key, folder.Token(), Shared(b.path)
+	file.Key, file.Token, file.Shared = key, folder.Token(), b.Shared()
 	if err != nil || key.Folder == "" {
 		return file, err
 	}
@@ -104,7 +105,7 @@ func (b *Box) scanUser(name string, inboxes map[string]bool) {
 	if unix.Lstat(b.path+"/"+name, &stat) != nil {
 		return
 	}
-	if _, isInbox := ownerOf(name, &stat); isInbox && Shared(b.path) {
+	if _, isInbox := ownerOf(name, &stat); isInbox && b.Shared() {
 		inboxes[name] = true
 		b.scanFolder(name)
 	}

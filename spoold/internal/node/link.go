@@ -50,7 +50,7 @@ func Dial(host hostlist.Host, user identity.User, agent string, emit func(Messag
 	defer stdin.Close()
 	ctx, drop := context.WithCancel(context.Background())
 	cmd := SSH(ctx, host, user, "exec "+text.Quote(agent))
-	var complaints lastLine
+	var complaints LastLine
 	cmd.Stdin, cmd.Stderr = stdin, &complaints
 	stdout, err := cmd.StdoutPipe()
 	if err == nil {
@@ -71,12 +71,12 @@ func Dial(host hostlist.Host, user identity.User, agent string, emit func(Messag
 			}
 		}
 		link.Close()
-		if _, err := in.Peek(1); err != io.EOF { //nolint:errorlint // io.EOF is never wrapped
+		if _, err := in.Peek(1); err != io.EOF {
 			drop()
 		}
 		_ = cmd.Wait() // a Node's reaper may have taken the status; the last line says more
 		drop()
-		emit(Message{Kind: Lost, Error: complaints.String()})
+		emit(Message{Kind: Lost, Error: cmp.Or(complaints.String(), "the connection closed")})
 	}()
 	return link, nil
 }
@@ -92,16 +92,16 @@ func greeted(in *bufio.Reader) bool {
 	return false
 }
 
-// lastLine keeps the end of what is written to it.
-type lastLine struct{ tail []byte }
+// LastLine keeps the end of what is written to it.
+type LastLine struct{ tail []byte }
 
-func (l *lastLine) Write(data []byte) (int, error) {
+func (l *LastLine) Write(data []byte) (int, error) {
 	l.tail = append(l.tail, data...)
 	l.tail = l.tail[max(0, len(l.tail)-400):]
 	return len(data), nil
 }
 
-func (l *lastLine) String() string {
+func (l *LastLine) String() string {
 	tail := strings.TrimSpace(string(l.tail))
-	return cmp.Or(tail[strings.LastIndexByte(tail, '\n')+1:], "the connection closed")
+	return tail[strings.LastIndexByte(tail, '\n')+1:]
 }

@@ -145,7 +145,7 @@ func (s *Site) handOver(dir folder.Folder) error {
 		}
 		file, err := root.OpenFile(path, unix.O_PATH, 0)
 		if err != nil {
-			return nil //nolint:nilerr // a link that leads out or nowhere has nothing to give
+			return nil // a link that leads out or nowhere has nothing to give
 		}
 		defer file.Close()
 		var stat unix.Stat_t

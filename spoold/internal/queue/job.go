@@ -34,6 +34,14 @@ func (o *Owner) Space() Space {
 	return Space{o.User, o.Login}
 }
 
+// Who returns the user, and after a slash any login.
+func (o *Owner) Who() string {
+	if o.Login == "" {
+		return o.User
+	}
+	return o.User + "/" + o.Login
+}
+
 // Job is a submission: a single job, or a sweep of points.
 type Job struct {
 	ID        uint64      `json:"id"`
@@ -57,11 +65,13 @@ type Job struct {
 
 // Steering is the part of a job that can change while it waits.
 type Steering struct {
-	Timeout time.Duration   `json:"timeout,omitempty"`
-	Held    bool            `json:"held,omitempty"`
-	Unbound bool            `json:"unbound,omitempty"` // its after is not yet Needs
-	Needs   []uint64        `json:"needs,omitempty"`
-	Stop    *outbox.Verdict `json:"stop,omitempty"`
+	Timeout time.Duration `json:"timeout,omitempty"`
+	Held    bool          `json:"held,omitempty"`
+	// HeldForUser is set if the administrator held it, and alone may release it.
+	HeldForUser bool            `json:"held_for_user,omitempty"`
+	Unbound     bool            `json:"unbound,omitempty"` // its after is not yet Needs
+	Needs       []uint64        `json:"needs,omitempty"`
+	Stop        *outbox.Verdict `json:"stop,omitempty"`
 }
 
 // Progress is what a job has done since its first start.

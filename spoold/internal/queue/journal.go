@@ -22,7 +22,8 @@ const (
 	magic      = "spoold journal "
 	firstLine  = magic + "1\n"
 	headerSize = len("#00000000 00000000\n")
-	// reserve is how far ahead the file is filled with zeros.
+	// reserve is how far ahead the file is filled with zeros. On a full disk,
+	// that is the room in which running jobs can still end or be cancelled.
 	reserve = 256 << 10
 )
 
@@ -141,9 +142,9 @@ func (j *journal) append(body []byte) error {
 	}
 	data := frame(body)
 	end := j.end + int64(len(data))
-	if end >= j.filled {
-		count, _ := j.file.WriteAt(make([]byte, reserve), end) // the frame may fit though this does not
-		j.filled = end + int64(count)
+	if j.filled = max(j.filled, end); j.filled-end < reserve/2 {
+		count, _ := j.file.WriteAt(make([]byte, reserve), j.filled) // the frame may fit though this does not
+		j.filled += int64(count)
 	}
 	if _, err := j.file.WriteAt(data, j.end); err != nil {
 		return err

@@ -117,6 +117,17 @@ func (q *Queue) Newest(space Space, jobName folder.Name) *Job {
 	return q.newest[name{q.spaces[space], jobName}]
 }
 
+// Named yields the job that owns a name in each space.
+func (q *Queue) Named(jobName folder.Name) iter.Seq[*Job] {
+	return func(yield func(*Job) bool) {
+		for _, space := range q.spaces {
+			if j := q.newest[name{space, jobName}]; j != nil && !yield(j) {
+				return
+			}
+		}
+	}
+}
+
 // Jobs yields the jobs in order of id.
 func (q *Queue) Jobs() iter.Seq[*Job] {
 	return func(yield func(*Job) bool) {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"spoolkit/internal/config"
+	"spoolkit/spoold/internal/accounts"
 )
 
 // setting splits a line of a scheduler.conf. Printed copies of its manual put
@@ -33,7 +34,7 @@ func isOriginal(source string) bool {
 // readOriginal skips a line without "=", as the original did: its own sample
 // has a remark without a #. A key that lacks its "=" is not a remark.
 func (c *Settings) readOriginal(path, source string) error {
-	var database Database
+	var database accounts.Settings
 	var useDatabase string
 	c.In, c.Out, c.Exe, c.Original = "", "", "", true
 	keys := map[string]*string{"IN": &c.In, "OUT": &c.Out, "EXE": &c.Exe, "MPDHOST": &c.Hosts, "DB": &useDatabase,

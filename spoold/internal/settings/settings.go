@@ -13,7 +13,9 @@ import (
 
 	"spoolkit/internal/config"
 	"spoolkit/internal/text"
+	"spoolkit/spoold/internal/accounts"
 	"spoolkit/spoold/internal/folder"
+	"spoolkit/spoold/internal/identity"
 )
 
 const (
@@ -37,16 +39,10 @@ type Settings struct {
 	MaxOutput      config.Size     `toml:"max_output"`
 	Settle         config.Duration
 	OnFinish       string `toml:"on_finish"`
-	Database       *Database
+	Database       *accounts.Settings
 
 	// Original is set for a scheduler.conf.
 	Original bool `toml:"-"`
-}
-
-// Database says how to reach MySQL.
-type Database struct {
-	Host, Name, User, Password string
-	PasswordFile               string `toml:"password_file"`
 }
 
 // Source is where the settings come from: -c or -d.
@@ -100,6 +96,34 @@ func (s Source) StateDir() string {
 		return SystemLink
 	}
 	return filepath.Join(filepath.Dir(s.Path()), "state")
+}
+
+// Deputy returns the account for whatever runs for no user of its own: probes,
+// on_finish, and the jobs of root and of logins.
+func (c *Settings) Deputy(shared bool) (identity.User, error) {
+	if !shared || os.Geteuid() != 0 {
+		return identity.Self(), nil
+	}
+	user, err := identity.ByName(c.JobUser)
+	if err != nil {
+		return user, fmt.Errorf("job_user: %w; the administrator must make that account", err)
+	} else if user.UID == 0 {
+		return user, errors.New("job_user is root; the administrator must name an account without privileges")
+	}
+	return user, nil
+}
+
+// Exposed returns the file that holds the database's password, if others than
+// its owner can read it. Path is the configuration's.
+func (c *Settings) Exposed(path string) string {
+	if c.Database == nil || c.Database.Password+c.Database.PasswordFile == "" {
+		return ""
+	}
+	path = cmp.Or(c.Database.PasswordFile, path)
+	if info, err := os.Stat(path); err == nil && info.Mode()&0o044 != 0 {
+		return path
+	}
+	return ""
 }
 
 func (c *Settings) complete(path, source string) error {

@@ -13,7 +13,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -31,6 +30,7 @@ const (
 	rankName  = "spoold-rank"
 	rshName   = "spoold-rsh"
 	prefix    = ".tools-"
+	self      = "/proc/self/exe"
 )
 
 var launcherNames = []string{"mpiexec", "mpirun", "srun", "mpiexec.mpich", "mpiexec.hydra", "mpiexec.openmpi", "mpirun.mpich", "mpirun.openmpi"}
@@ -74,18 +74,22 @@ func (t Tools) Env(path string) []string {
 	return append(launch.Env(string(t)+"/"+rshName, rshName), "PATH="+string(t)+":"+path)
 }
 
+// ownName returns the name of this build's folder.
+func ownName() (string, error) {
+	info, err := os.Stat(self)
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("%s%x-%x", prefix, info.Size(), info.ModTime().UnixNano()), nil
+}
+
 // Install puts this build's shims in work, unless they are there.
 func Install(work string) (Tools, error) {
-	self, err := os.Open("/proc/self/exe")
+	name, err := ownName()
 	if err != nil {
 		return "", err
 	}
-	defer self.Close()
-	info, err := self.Stat()
-	if err != nil {
-		return "", err
-	}
-	tools := fmt.Sprintf("%s/%s%x-%x", work, prefix, info.Size(), info.ModTime().UnixNano())
+	tools := work + "/" + name
 	if _, err := os.Stat(tools + "/spoold"); err == nil {
 		return Tools(tools), nil
 	}
@@ -98,7 +102,7 @@ func Install(work string) (Tools, error) {
 	if err != nil {
 		return "", err
 	}
-	program, err := io.ReadAll(self)
+	program, err := os.ReadFile(self)
 	if err != nil {
 		return "", err
 	}
@@ -106,11 +110,11 @@ func Install(work string) (Tools, error) {
 }
 
 // Prune removes the shims of other builds. No job may be using them.
-func (t Tools) Prune() {
-	work := filepath.Dir(string(t))
+func Prune(work string) {
+	own, _ := ownName()
 	entries, _ := os.ReadDir(work)
 	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), prefix) && entry.Name() != filepath.Base(string(t)) {
+		if strings.HasPrefix(entry.Name(), prefix) && entry.Name() != own {
 			_ = os.RemoveAll(filepath.Join(work, entry.Name())) // at worst it is litter
 		}
 	}

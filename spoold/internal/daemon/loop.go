@@ -1,0 +1,197 @@
+package daemon
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"time"
+
+	"spoolkit/internal/service"
+	"spoolkit/spoold/internal/step"
+)
+
+const (
+	// maxArrivals bounds the files of one turn, so that a flood of them does
+	// not keep slots idle.
+	maxArrivals = 64
+	// patience is how long a change that no one waits for may look for a
+	// commit to share.
+	patience = 5 * time.Millisecond
+	// choreTime bounds the chores of one turn.
+	choreTime = 2 * time.Millisecond
+)
+
+// agenda is what the loop has yet to do.
+type agenda struct {
+	effects []func()  // follow the next commit
+	due     time.Time // of that commit
+	chores  []*chore
+	stuck   []*chore // tried again each second
+}
+
+// chore is work on IN or OUT that must be done sooner or later.
+type chore struct {
+	do  func() error
+	err error // of the last try
+}
+
+func (d *daemon) loop(reload <-chan os.Signal) {
+	tick, timer, watchdog := time.NewTicker(time.Second), time.NewTimer(0), service.Watchdog()
+	defer tick.Stop()
+	d.tick()
+	for {
+		arrivals := d.arrivals
+		if d.unwritten != nil || len(d.chores) > maxArrivals {
+			arrivals = nil
+		}
+		select {
+		case report := <-d.pool.Reports:
+			d.hear(report)
+		case a := <-arrivals:
+			d.accept(a)
+		case act := <-d.calls:
+			act()
+		case <-d.monitor.Changed:
+			d.setHosts()
+		case <-timer.C:
+		case <-tick.C:
+			d.tick()
+		case <-watchdog:
+			service.Alive()
+		case <-reload:
+			go d.reload()
+		case <-d.ctx.Done():
+			return
+		}
+		for range len(d.pool.Reports) {
+			d.hear(<-d.pool.Reports)
+		}
+		for range len(arrivals) {
+			d.accept(<-arrivals)
+		}
+		for range len(d.calls) {
+			(<-d.calls)()
+		}
+		d.start()
+		if (len(d.effects) == 0 || !time.Now().Before(d.due)) && d.commit() {
+			d.doChores()
+		}
+		if len(d.effects) > 0 {
+			timer.Reset(time.Until(d.due))
+		} else if len(d.chores) > 0 && d.unwritten == nil {
+			timer.Reset(0)
+		}
+	}
+}
+
+// tick does what needs no event.
+func (d *daemon) tick() {
+	d.chores, d.stuck = append(d.stuck, d.chores...), nil
+	d.note(&d.misshapen, d.spool.keep(d.inbox.Shared()))
+	d.cannotStart = nil
+	d.lookAtDisks()
+	d.showOutput()
+	d.bindLate()
+	d.settle()
+	d.show(d.listing(listLimit, nobody))
+	if d.commit() {
+		d.queue.Compact()
+		d.pool.Trim()
+	}
+}
+
+// soon has act called after the next commit, which need not come at once.
+func (d *daemon) soon(act func()) {
+	if len(d.effects) == 0 {
+		d.due = time.Now().Add(patience)
+	}
+	d.effects = append(d.effects, act)
+}
+
+// then has act called after a commit in this turn.
+func (d *daemon) then(act func()) {
+	d.effects, d.due = append(d.effects, act), time.Time{}
+}
+
+// commit makes every change durable, and acts on them.
+func (d *daemon) commit() bool {
+	if d.note(&d.unwritten, d.queue.Commit()); d.unwritten != nil {
+		d.due = time.Now().Add(time.Second)
+		return false
+	}
+	effects := d.effects
+	if d.effects = nil; len(effects) > 0 {
+		step.Reached("committed")
+	}
+	for _, act := range effects {
+		act()
+	}
+	return true
+}
+
+// addChore is for an effect: a chore may rest on nothing that is not committed.
+func (d *daemon) addChore(do func() error) { d.chores = append(d.chores, &chore{do: do}) }
+
+// doChores gives way to a job that has ended, whose slots stand idle meanwhile.
+func (d *daemon) doChores() {
+	for began := time.Now(); len(d.chores) > 0; {
+		c := d.chores[0]
+		d.chores[0], d.chores = nil, d.chores[1:]
+		if err := c.do(); err != nil {
+			if c.err == nil {
+				slog.Warn("held up; trying again each second", "error", err)
+			}
+			c.err, d.stuck = err, append(d.stuck, c)
+		}
+		if len(d.pool.Reports) > 0 && len(d.chores) < maxArrivals || time.Since(began) > choreTime {
+			return
+		}
+	}
+}
+
+// post has act called in the loop, unless the daemon stops first.
+func (d *daemon) post(act func()) {
+	select {
+	case d.calls <- act:
+	case <-d.ctx.Done():
+	}
+}
+
+// ask calls act in the loop, and returns its error.
+func (d *daemon) ask(act func() error) error {
+	reply := make(chan error, 1)
+	d.post(func() { reply <- act() })
+	return await(d.ctx, reply)
+}
+
+// change is ask for an act that changes the queue. It returns after the commit.
+func (d *daemon) change(act func() error) error {
+	reply := make(chan error, 1)
+	d.post(func() {
+		if err := act(); err != nil {
+			reply <- err
+		} else {
+			d.then(func() { reply <- nil })
+		}
+	})
+	return await(d.ctx, reply)
+}
+
+func await(ctx context.Context, reply <-chan error) error {
+	select {
+	case err := <-reply:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// sleep reports whether it slept to the end.
+func sleep(ctx context.Context, length time.Duration) bool {
+	select {
+	case <-time.After(length):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
