@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -121,11 +122,14 @@ func (f *fence) run(o order, onStart func()) (exit string) {
 			exit = lines.Text()
 		}
 	}
-	// An init counts as dead only once its namespace is empty.
-	for {
-		if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, -1); ready > 0 {
-			return exit
-		}
+	AwaitExit(pidfd) // an init counts as dead only once its namespace is empty
+	return exit
+}
+
+// AwaitExit waits for a process to end, and does not reap it.
+func AwaitExit(pidfd int) {
+	for ready := 0; ready <= 0; {
+		ready, _ = unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, -1)
 	}
 }
 
@@ -145,15 +149,21 @@ func (f *fence) stopWhenAsked(over chan struct{}) {
 
 // pid returns the command's process id, or that of what it left running.
 func (f *fence) pid() (pid int) {
-	init := f.init.Load()
-	if children, err := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", init)); err == nil {
-		_, _ = fmt.Sscan(string(children), &pid) // 0 if there is none
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", f.init.Load()))
+	for _, thread := range threads {
+		children, _ := os.ReadFile(thread)
+		if _, err := fmt.Sscan(string(children), &pid); err == nil {
+			break
+		}
 	}
 	return pid
 }
 
+// CannotStart begins the exit of a command that never ran.
+const CannotStart = "cannot start: "
+
 func cannotStart(err error) string {
-	return "cannot start: " + strings.ReplaceAll(err.Error(), "\n", " ")
+	return CannotStart + strings.ReplaceAll(err.Error(), "\n", " ")
 }
 
 // order is what an init runs.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"runtime"
 	"syscall"
 	"time"
@@ -24,7 +25,8 @@ func bootTime() time.Duration {
 
 // Guard is the whole life of a guard process. It starts an init, and exits,
 // which kills the init, when its standard input ends or its lease does.
-func Guard() {
+func Guard() error {
+	ignoreSignals()
 	runtime.LockOSThread() // the init dies with the thread that started it
 	timer, err := newKillTimer()
 	if err == nil {
@@ -36,7 +38,7 @@ func Guard() {
 	}
 	if err != nil {
 		fmt.Println(cannotStart(err))
-		return
+		return nil
 	}
 	fmt.Println(init.Pid)
 	os.Stdout.Close()
@@ -45,6 +47,13 @@ func Guard() {
 	if init.Kill() == nil {
 		_, _ = init.Wait() // only to leave no zombie
 	}
+	return nil
+}
+
+// ignoreSignals leaves it to the agent to end a command in order, whoever else
+// is signalled. A command would inherit signal.Ignore.
+func ignoreSignals() {
+	signal.Notify(make(chan os.Signal, 1), unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT)
 }
 
 // startInit makes the namespaces. Without the privilege for that, it makes a

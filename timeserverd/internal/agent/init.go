@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"os/signal"
 	"runtime"
 	"strings"
 	"sync/atomic"
@@ -24,7 +23,7 @@ func Init() error {
 		return errors.New("only a guard may start an init") // it signals every process that it can see
 	}
 	runtime.LockOSThread() // capabilities belong to a thread
-	signal.Notify(make(chan os.Signal, 1), unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT)
+	ignoreSignals()
 	socket := os.Stdin
 	orders := json.NewDecoder(socket)
 	var o order

@@ -133,20 +133,20 @@ func (c *Client) Call(ctx context.Context, kind core.Kind, body, result codec.Co
 	return codec.Decode(reply.Body, result)
 }
 
+// Missing returns the members to which the client has no connection.
+func (s State) Missing() []string {
+	return slices.DeleteFunc(paxos.Names(s.Members), func(name string) bool { return s.Views[name].Node != "" })
+}
+
 // Trouble says why a cluster in this state does not answer.
 func (s State) Trouble() error {
-	var missing []string
-	for _, member := range s.Members {
-		if _, up := s.Views[member.Name]; !up {
-			missing = append(missing, member.Name)
-		}
-	}
+	missing := s.Missing()
 	if s.Cluster == 0 && len(s.Views) > 0 {
 		if founder, up := s.Views[s.Members[len(s.Members)-1].Name]; up && founder.Awaited != nil {
 			missing = founder.Awaited
 		}
 		return fmt.Errorf("a new cluster starts once all its peers have met; waiting for %s", strings.Join(missing, ", "))
-	} else if missing != nil {
+	} else if len(missing) > 0 {
 		return fmt.Errorf("no majority; cannot reach %s", strings.Join(missing, ", "))
 	}
 	return errors.New("no majority answers")
@@ -186,7 +186,7 @@ func (c *Client) update(change func()) {
 	// The peers stay in reach, in case the members that we know of are gone.
 	targets := slices.Clone(c.network.Peers)
 	for _, member := range c.state.Members {
-		if !slices.ContainsFunc(targets, func(m paxos.Member) bool { return m.Name == member.Name }) {
+		if !slices.Contains(paxos.Names(targets), member.Name) {
 			targets = append(targets, member)
 		}
 	}

@@ -151,7 +151,7 @@ func (c *Core) answer(now time.Duration, answer paxos.Answer) {
 	case r.Kind == Renew:
 		var report keep.Report
 		if answer.Err = codec.Decode(r.Body, &report); answer.Err == nil {
-			grants := c.planner.Renew(now, report, slices.Contains(c.memberNames(), report.Node))
+			grants := c.planner.Renew(now, report, slices.Contains(paxos.Names(c.Members()), report.Node))
 			reply.Body, c.nextPlan = codec.Append(nil, &grants), 0
 		}
 	case r.Kind == List:
@@ -169,20 +169,13 @@ func (c *Core) plan(now time.Duration) []keep.Op {
 		return nil
 	}
 	c.nextPlan = now + bully.Heartbeat/2
-	ops := c.planner.Plan(now, c.memberNames())
+	ops := c.planner.Plan(now, paxos.Names(c.Members()))
 	for i := range ops {
 		c.tickets++
 		c.planning++
 		c.Propose(c.tickets, codec.Append(nil, &ops[i]))
 	}
 	return ops
-}
-
-func (c *Core) memberNames() (names []string) {
-	for _, member := range c.Members() {
-		names = append(names, member.Name)
-	}
-	return names
 }
 
 // View returns the replica's state as of the last Flush.

@@ -104,6 +104,14 @@ func (l *Listing) Code(c *codec.Codec) {
 	codec.List(c, &l.Processes)
 }
 
+// PID returns a command's process id on its node, or 0.
+func (l *Listing) PID(name string) int {
+	if i := slices.IndexFunc(l.Processes, func(p Process) bool { return p.Name == name }); i >= 0 {
+		return l.Processes[i].PID
+	}
+	return 0
+}
+
 // Planner is what one leadership knows beyond the table. Times are monotonic.
 type Planner struct {
 	table *Table

@@ -19,6 +19,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"spoolkit/timeserverd/internal/codec"
 )
@@ -157,8 +158,15 @@ func (o *Op) Check() error {
 		return nil
 	case len(o.Command.Args) == 0 || o.Command.Args[0] == "":
 		return errors.New("the command is empty")
+	case !utf8.ValidString(strings.Join(slices.Concat(o.Command.Args, o.Command.Env, []string{o.Command.Dir}), " ")):
+		return errors.New("the command is not UTF-8; put it in a script")
 	case len(codec.Append(nil, o)) > MaxCommand:
 		return fmt.Errorf("the command is longer than %d KiB; put it in a script", MaxCommand>>10)
+	}
+	for _, setting := range o.Command.Env {
+		if strings.Index(setting, "=") < 1 {
+			return fmt.Errorf("%q sets no variable; write NAME=VALUE", setting)
+		}
 	}
 	for _, name := range []string{o.Command.Name, o.Name} {
 		if !validName.MatchString(name) {

@@ -31,6 +31,15 @@ func (m *Member) Code(c *codec.Codec) {
 	codec.Int(c, &m.Disk)
 }
 
+// Names returns the members' names, in order.
+func Names(members []Member) []string {
+	names := make([]string, len(members))
+	for i, member := range members {
+		names[i] = member.Name
+	}
+	return names
+}
+
 // value is what an instance decides: new members, or operations for the Machine.
 type value struct {
 	members []Member

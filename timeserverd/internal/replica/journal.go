@@ -34,7 +34,7 @@ func (j *journal) announced(view core.View) {
 	if view.Leads() && !j.last.Leads() {
 		j.log.Info("leading", "ballot", view.Ballot.Round, "members", names(view.Members))
 	}
-	member := slices.ContainsFunc(view.Members, func(m paxos.Member) bool { return m.Name == view.Node })
+	member := slices.Contains(paxos.Names(view.Members), view.Node)
 	if view.Cluster != 0 && !view.Votes && (j.last.Votes || j.last.Cluster == 0) {
 		if member {
 			j.log.Info("this disk is new to the cluster; it will vote once it has caught up")
@@ -45,13 +45,7 @@ func (j *journal) announced(view core.View) {
 	j.last = view
 }
 
-func names(members []paxos.Member) string {
-	var all []string
-	for _, member := range members {
-		all = append(all, member.Name)
-	}
-	return strings.Join(all, ",")
-}
+func names(members []paxos.Member) string { return strings.Join(paxos.Names(members), ",") }
 
 func (j *journal) planned(ops []keep.Op) {
 	for _, op := range ops {

@@ -45,18 +45,9 @@ const (
 	tooLong word = -2
 )
 
-// Lines serves the line protocol on any number of listeners.
-type Lines struct {
-	stamper *Stamper
-	slots   chan struct{}
-}
-
-// NewLines returns a server that draws on stamper.
-func NewLines(stamper *Stamper) *Lines { return &Lines{stamper, make(chan struct{}, MaxConnections)} }
-
-// Serve accepts connections until the listener is closed, and serves them
-// until ctx ends. It returns when the last has closed.
-func (l *Lines) Serve(ctx context.Context, listener net.Listener) {
+// Lines speaks the line protocol with all who connect, until the listener is
+// closed. It returns when the last connection has closed too.
+func (s *Server) Lines(listener net.Listener) {
 	var all sync.WaitGroup
 	defer all.Wait()
 	for {
@@ -68,24 +59,24 @@ func (l *Lines) Serve(ctx context.Context, listener net.Listener) {
 			continue
 		}
 		select {
-		case l.slots <- struct{}{}:
+		case s.slots <- struct{}{}:
 			all.Go(func() {
-				defer context.AfterFunc(ctx, func() { conn.Close() })()
-				l.converse(conn)
+				defer context.AfterFunc(s.ctx, func() { conn.Close() })()
+				s.converse(conn)
 				conn.Close()
-				<-l.slots
+				<-s.slots
 			})
 		default:
-			fmt.Fprintf(conn, "%smore than %d connections\n", Refused, cap(l.slots))
+			fmt.Fprintf(conn, "%smore than %d connections\n", Refused, cap(s.slots))
 			conn.Close()
 		}
 	}
 }
 
 // converse answers all the lines that each read brings with one write.
-func (l *Lines) converse(conn net.Conn) {
+func (s *Server) converse(conn net.Conn) {
 	var (
-		s        session
+		talk     session
 		in       = make([]byte, readSize)
 		out      []byte
 		w        = newWaiter()
@@ -93,11 +84,11 @@ func (l *Lines) converse(conn net.Conn) {
 	)
 	for {
 		size, readErr := conn.Read(in)
-		s.take(in[:size], readErr == io.EOF)
-		if stamps, needsTime := s.needs(); needsTime {
-			l.stamper.ask(w, stamps)
+		talk.take(in[:size], readErr == io.EOF)
+		if stamps, needsTime := talk.needs(); needsTime {
+			s.ask(w, stamps)
 		}
-		if out = s.answer(out[:0], w.Reading, w.err); len(out) > 0 {
+		if out = talk.answer(out[:0], w.Reading, w.err); len(out) > 0 {
 			if time.Since(extended) > writeLimit/2 {
 				extended = time.Now()
 				_ = conn.SetWriteDeadline(extended.Add(writeLimit)) // fails only once closed

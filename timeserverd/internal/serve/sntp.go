@@ -27,7 +27,7 @@ const (
 
 // SNTP answers time requests until conn is closed. It answers nothing else,
 // and no answer is longer than its request.
-func SNTP(conn *net.UDPConn, stamper *Stamper) {
+func (s *Server) SNTP(conn *net.UDPConn) {
 	var all sync.WaitGroup
 	for range sntpWorkers {
 		all.Go(func() {
@@ -37,7 +37,7 @@ func SNTP(conn *net.UDPConn, stamper *Stamper) {
 				if errors.Is(err, net.ErrClosed) {
 					return
 				} else if err == nil && isRequest(packet[:size]) {
-					stamper.ask(w, 1)
+					s.ask(w, 1)
 					reply(packet, w.Clock, time.Since(w.since), w.err == nil)
 					_, _ = conn.WriteToUDPAddrPort(packet, from) // the client asks again
 				}

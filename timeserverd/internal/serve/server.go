@@ -19,10 +19,12 @@ type Reading struct{ Stamp, Clock int64 }
 // Source gets count consecutive stamps from the cluster.
 type Source func(ctx context.Context, count int64) (Reading, error)
 
-// Stamper turns all the requests that arrive during one round trip to the
+// Server turns all the requests that arrive during one round trip to the
 // leader into the next. None is answered from a trip that began before it.
-type Stamper struct {
+type Server struct {
+	ctx    context.Context
 	source Source
+	slots  chan struct{} // one for each connection
 
 	mu      sync.Mutex
 	waiting []*waiter
@@ -40,11 +42,13 @@ type waiter struct {
 
 func newWaiter() *waiter { return &waiter{done: make(chan struct{}, 1)} }
 
-// NewStamper returns a Stamper that draws on source.
-func NewStamper(source Source) *Stamper { return &Stamper{source: source} }
+// New returns a server that draws on source, and hangs up when ctx ends.
+func New(ctx context.Context, source Source) *Server {
+	return &Server{ctx: ctx, source: source, slots: make(chan struct{}, MaxConnections)}
+}
 
 // ask fills in w's Reading or err.
-func (s *Stamper) ask(w *waiter, count int64) {
+func (s *Server) ask(w *waiter, count int64) {
 	w.count, w.since = count, time.Now()
 	s.mu.Lock()
 	s.waiting = append(s.waiting, w)
@@ -62,7 +66,7 @@ func (s *Stamper) ask(w *waiter, count int64) {
 }
 
 // trip answers those who wait, and reports whether there are more.
-func (s *Stamper) trip() bool {
+func (s *Server) trip() bool {
 	s.mu.Lock()
 	batch := s.waiting
 	s.waiting = make([]*waiter, 0, len(batch))
@@ -71,7 +75,7 @@ func (s *Stamper) trip() bool {
 	for _, w := range batch {
 		count += w.count
 	}
-	ctx, cancel := context.WithDeadline(context.Background(), batch[0].since.Add(Hold))
+	ctx, cancel := context.WithDeadline(s.ctx, batch[0].since.Add(Hold))
 	reading, err := s.source(ctx, count)
 	cancel()
 	for len(batch) > 0 {
