@@ -12,7 +12,6 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -20,6 +19,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"spoolkit/internal/durable"
@@ -99,6 +99,17 @@ func Load(path string) (Key, error) {
 	return key, nil
 }
 
+// TLS needs a certificate around the public key, but nothing reads the rest of
+// it. This is the least that parses: no names, no span of time, no signature.
+// Making a signed one would cost as much as a handshake.
+const (
+	ed25519ID       = "\x30\x05\x06\x03\x2b\x65\x70"
+	noName, epoch   = "\x30\x00", "\x17\x0d700101000000Z"
+	certificateHead = "\x30\x66\x30\x5a\x02\x01\x01" + ed25519ID + noName + "\x30\x1e" + epoch + epoch + noName +
+		"\x30\x2a" + ed25519ID + "\x03\x21\x00"
+	certificateTail = ed25519ID + "\x03\x01\x00"
+)
+
 // TLS returns a configuration, for clients and servers alike, that connects
 // only to holders of k with the same purpose, which is the daemon's name.
 func (k Key) TLS(purpose string) (*tls.Config, error) {
@@ -108,11 +119,7 @@ func (k Key) TLS(purpose string) (*tls.Config, error) {
 	}
 	private := ed25519.NewKeyFromSeed(seed)
 	public := ed25519.PublicKey(private[ed25519.SeedSize:])
-	template := &x509.Certificate{}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	if err != nil {
-		return nil, err
-	}
+	der := slices.Concat([]byte(certificateHead), public, []byte(certificateTail))
 	return &tls.Config{
 		MinVersion:             tls.VersionTLS13,
 		Certificates:           []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: private}},

@@ -22,6 +22,10 @@ import (
 	"spoolkit/internal/hostlist"
 )
 
+// maxInline bounds the bytes spent on giving each host the list of files in
+// its offer, which lets it ask for data at once.
+const maxInline = 64 << 10
+
 // Options describe a broadcast.
 type Options struct {
 	Source  *store.Source
@@ -60,12 +64,11 @@ func Plan(hosts []hostlist.Host) *tree.Plan {
 // broadcast is the state of Run. Only its loop changes it.
 type broadcast struct {
 	Options
-	offer       wire.Offer
-	transferTLS *tls.Config
-	daemonTLS   *tls.Config
-	ssh         sshStarter
-	origin      *relay.Origin
-	events      chan event
+	offer     wire.Offer
+	daemonTLS *tls.Config
+	ssh       sshStarter
+	origin    *relay.Origin
+	events    chan event
 
 	began      time.Time
 	hosts      []*host
@@ -115,11 +118,14 @@ func prepare(options Options) (*broadcast, error) {
 		return nil, fmt.Errorf("too much for one transfer: more than %d folders named, %d MiB of names or 1 PiB of data",
 			wire.MaxDirs, wire.MaxList>>20)
 	}
+	if len(list)*len(b.Hosts) <= maxInline && b.Source.Size > 0 {
+		b.offer.List, b.offer.Layout.List = list, 0
+	}
 	for _, dir := range b.Source.Dirs {
 		b.offer.Dirs = append(b.offer.Dirs, []byte(dir))
 	}
-	var err error
-	if b.transferTLS, err = wire.TLS(b.offer.Key); err != nil {
+	feedTLS, err := wire.TLS(b.offer.Key)
+	if err != nil {
 		return nil, err
 	}
 	if b.Key != nil {
@@ -128,7 +134,7 @@ func prepare(options Options) (*broadcast, error) {
 		}
 	}
 	b.ssh.turns = make(chan struct{}, maxLogins)
-	b.origin = relay.NewOrigin(b.Source, list, b.offer.Layout, b.transferTLS, b.plan.Grouped())
+	b.origin = relay.NewOrigin(b.Source, list, b.offer.Layout, feedTLS, b.plan.Grouped())
 	transfer := strings.ToLower(rand.Text())
 	for i, listed := range b.Hosts {
 		b.hosts = append(b.hosts, &host{Host: listed, index: i, session: fmt.Sprint(transfer, "-", i), inTrees: true,

@@ -113,7 +113,7 @@ func (h *host) reach(ctx context.Context, b *broadcast) {
 		if err != nil {
 			b.ssh.notice.Do(func() { b.Notice(fmt.Sprintf("using ssh where no daemon serves (%s: %s)", h.Name, err)) })
 		}
-		l.ssh, l.tls = true, b.transferTLS
+		l.ssh = true
 		err = l.overSSH(ctx)
 	}
 	l.post(ctx, event{kind: failed, err: err})

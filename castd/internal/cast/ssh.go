@@ -17,6 +17,7 @@ import (
 
 	"spoolkit/castd/internal/relay"
 	"spoolkit/castd/internal/wire"
+	"spoolkit/internal/clusterkey"
 	"spoolkit/internal/remote"
 )
 
@@ -39,10 +40,15 @@ type sshStarter struct {
 var self = sync.OnceValues(func() (*remote.Program, error) { return remote.Self("castd") })
 
 // overSSH starts an agent on the host, and keeps a control link to it. The
-// agent is told the transfer's key and answers with the address to dial.
+// agent is told a key of its own and answers with the address to dial.
 func (l *link) overSSH(ctx context.Context) error {
 	program, err := self()
 	if err != nil {
+		return err
+	}
+	// Every host holds the transfer's key, which must not let it command another.
+	key := clusterkey.New()
+	if l.tls, err = wire.TLS(key); err != nil {
 		return err
 	}
 	// Until the agent runs, ctx ends ssh at once. Then it has maxExit to go by itself.
@@ -56,7 +62,7 @@ func (l *link) overSSH(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	_, _ = fmt.Fprintf(agent.Stdin, "%s\n", l.offer.Key) // if this fails, so does the read
+	_, _ = fmt.Fprintf(agent.Stdin, "%s\n", key) // if this fails, so does the read
 	slow := time.AfterFunc(max(l.Timeout, wire.DialTimeout), kill)
 	line, err := agent.Stdout.ReadString('\n')
 	slow.Stop()

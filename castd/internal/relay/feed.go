@@ -151,6 +151,9 @@ func (o *outlet) send(ctx context.Context, index int, guess wire.Sum) error {
 	} else if fromDisk {
 		o.packer.pack(chunk, func() bool { return (o.origin == nil || !o.origin.alwaysPack) && o.conn.Idle() })
 	}
+	if o.origin != nil {
+		o.origin.keepStep(ctx, index, o.conn)
+	}
 	if err := o.conn.SendChunk(chunk); err != nil {
 		return err
 	}

@@ -5,8 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"sync"
+	"sync/atomic"
 
 	"spoolkit/castd/internal/store"
 	"spoolkit/castd/internal/tree"
@@ -21,7 +21,9 @@ type lane struct {
 	mu    sync.Mutex
 	epoch int
 	stop  context.CancelFunc
-	turn  sync.Mutex // held by the intake that is running
+
+	turn sync.Mutex   // held by the intake that is running
+	have atomic.Int64 // chunks verified, and queued for the disk
 }
 
 // claim displaces the lane's feed, unless that one is newer.
@@ -55,7 +57,7 @@ func (s *session) intake(conn *wire.Conn) error {
 	turn.Lock()
 	defer turn.Unlock()
 	asked := make(chan wire.Want, maxWants)
-	first := s.shelf.progress()[hello.Lane]*tree.Lanes + hello.Lane
+	first := int(s.lanes[hello.Lane].have.Load())*tree.Lanes + hello.Lane
 	var asking sync.WaitGroup
 	var askErr error
 	asking.Go(func() { askErr = s.ask(ctx, conn, first, asked) })
@@ -65,7 +67,6 @@ func (s *session) intake(conn *wire.Conn) error {
 	if asking.Wait(); err != nil || askErr != nil {
 		return cmp.Or(err, askErr)
 	}
-	s.laneDone[hello.Lane]()
 	<-ctx.Done() // a closed feed would be dialled again
 	return nil
 }
@@ -118,10 +119,8 @@ func (s *session) guess(cursor *store.Cursor, index int) (wire.Sum, error) {
 	return wire.Hash(spare.Data()), nil
 }
 
-// receive forwards, verifies and stores the answers to what was asked.
-func (s *session) receive(conn *wire.Conn, asked <-chan wire.Want) (err error) {
-	cursor := s.target.Cursor()
-	defer func() { err = errors.Join(err, s.fail(cursor.Close())) }()
+// receive takes in the answers to what was asked, and queues them for the disk.
+func (s *session) receive(conn *wire.Conn, asked <-chan wire.Want) error {
 	for want := range asked {
 		for i, guess := range want.Guesses {
 			index := want.First + i*tree.Lanes
@@ -129,23 +128,13 @@ func (s *session) receive(conn *wire.Conn, asked <-chan wire.Want) (err error) {
 			if err != nil {
 				return err
 			}
-			sum := chunk.Sum()
-			if chunk.Form() != wire.Same {
-				err = s.keep(cursor, index, chunk)
-			} else if guess == (wire.Sum{}) || guess != sum {
-				err = errDamaged
-			}
-			if chunk.Release(); err != nil {
+			if chunk, err = s.verify(index, chunk, guess); err != nil {
 				return fmt.Errorf("chunk %d: %w", index, err)
 			}
-			s.digest.Add(index%tree.Lanes, sum)
-			s.shelf.store(index, sum)
-			if index < s.layout.ListChunks() && s.listed.Add(1) == int64(s.layout.ListChunks()) {
-				if err := s.fail(s.target.Load(s.list, s.layout.Data)); err != nil {
-					return err
-				}
-				close(s.loaded)
+			if err := s.enqueue(index, chunk); err != nil {
+				return err
 			}
+			s.lanes[index%tree.Lanes].have.Add(1)
 		}
 	}
 	return nil
@@ -153,22 +142,20 @@ func (s *session) receive(conn *wire.Conn, asked <-chan wire.Want) (err error) {
 
 var errDamaged = errors.New("damaged on the way")
 
-func (s *session) keep(cursor *store.Cursor, index int, chunk *wire.Chunk) error {
+// verify offers a chunk to the children, and then returns it unpacked and checked.
+func (s *session) verify(index int, chunk *wire.Chunk, guess wire.Sum) (*wire.Chunk, error) {
+	if chunk.Form() == wire.Same {
+		if guess == (wire.Sum{}) || guess != chunk.Sum() {
+			return nil, errDamaged
+		}
+		return chunk, nil
+	}
 	s.received.Add(int64(len(chunk.Data())))
-	if s.shelf.offer(index, chunk) {
-		runtime.Gosched() // the children first: the disk may keep this thread for long
+	s.shelf.offer(index, chunk)
+	_, length := s.layout.Span(index)
+	if chunk, err := unpack(chunk); err == nil && len(chunk.Data()) == length && wire.Hash(chunk.Data()) == chunk.Sum() {
+		return chunk, nil
 	}
-	at, length := s.layout.Span(index)
-	spare := wire.NewChunk(0)
-	defer spare.Release()
-	data, err := unpack(chunk, spare)
-	if err != nil || len(data) != length || wire.Hash(data) != chunk.Sum() {
-		s.shelf.withdraw(index)
-		return errDamaged
-	}
-	if index < s.layout.ListChunks() {
-		copy(s.list[at:], data)
-		return nil
-	}
-	return s.fail(cursor.Write(data, at))
+	s.shelf.withdraw(index)
+	return nil, errDamaged
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"spoolkit/castd/internal/store"
 	"spoolkit/castd/internal/tree"
@@ -26,6 +27,7 @@ type Origin struct {
 	mu     sync.Mutex
 	summed tree.Progress
 	digest wire.Digest
+	latest [tree.Lanes]*wire.Conn // the feed that last sent data
 }
 
 // NewOrigin serves source, whose encoded list is list. Set alwaysPack when
@@ -63,6 +65,22 @@ func (o *Origin) hashed(index int, sum wire.Sum) {
 				o.Sealed <- digest
 			}
 		})
+	}
+}
+
+// keepStep holds back a lane that is ahead, while the other waits for the
+// same wire. TCP may share that wire unevenly for long, and the hosts below,
+// which give each lane half of theirs, could never make up for it.
+func (o *Origin) keepStep(ctx context.Context, index int, conn *wire.Conn) {
+	const maxLead, pause = 1, time.Millisecond
+	for lane := index % tree.Lanes; ctx.Err() == nil; time.Sleep(pause) {
+		o.mu.Lock()
+		o.latest[lane] = conn
+		other, lead := o.latest[1-lane], index/tree.Lanes-o.summed[1-lane]
+		o.mu.Unlock()
+		if lead < maxLead || other == nil || !other.Queued() {
+			return
+		}
 	}
 }
 

@@ -57,10 +57,14 @@ func (p *packer) pack(chunk *wire.Chunk, idle func() bool) {
 	}
 }
 
-// unpack returns a chunk's data, in the memory of spare if it was compressed.
-func unpack(chunk, spare *wire.Chunk) ([]byte, error) {
+// unpack trades the caller's hold on a chunk for one on its plain form.
+func unpack(chunk *wire.Chunk) (*wire.Chunk, error) {
 	if chunk.Form() != wire.Packed {
-		return chunk.Data(), nil
+		return chunk, nil
 	}
-	return decoder().DecodeAll(chunk.Data(), spare.Data()[:0])
+	defer chunk.Release()
+	plain := wire.NewChunk(tree.MaxChunk)
+	data, err := decoder().DecodeAll(chunk.Data(), plain.Data()[:0])
+	plain.Set(wire.Plain, chunk.Sum(), copy(plain.Data(), data)) // it is there already, unless zstd wanted more room
+	return plain, err
 }

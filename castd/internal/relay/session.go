@@ -32,10 +32,8 @@ type session struct {
 	end    context.CancelCauseFunc
 
 	lanes    [tree.Lanes]lane
-	digest   wire.Digest // each part under its lane's turn
-	laneDone [tree.Lanes]func()
-	filling  chan struct{}    // a token for each lane that is stored
-	listed   atomic.Int64     // chunks of the list
+	queue    chan arrival     // for commit
+	urgent   chan struct{}    // cuts its pause short
 	loaded   chan struct{}    // closed when target has the list
 	sealed   chan wire.Digest // the source's digest
 	received atomic.Int64
@@ -60,15 +58,15 @@ func newSession(ctx context.Context, offer wire.Offer, roots store.Roots) (*sess
 	if err != nil {
 		return nil, err
 	}
-	s := &session{offer: offer, target: target, filling: make(chan struct{}, tree.Lanes),
+	s := &session{offer: offer, target: target, queue: make(chan arrival, maxQueued), urgent: make(chan struct{}, 1),
 		loaded: make(chan struct{}), sealed: make(chan wire.Digest, 1), closed: make(chan struct{})}
 	s.forwarder = forwarder{layout: offer.Layout, tls: config, shelf: newShelf(offer.Layout),
 		list: make([]byte, offer.Layout.List), newReader: s.reader}
 	s.ctx, s.end = context.WithCancelCause(ctx)
-	s.abandon = time.AfterFunc(offer.Timeout, func() { s.end(errSuspend) })
-	for lane := range s.laneDone {
-		s.laneDone[lane] = sync.OnceFunc(func() { s.filling <- struct{}{} })
+	if len(offer.List) > 0 {
+		_ = s.load(offer.List) // a fault has ended the session
 	}
+	s.abandon = time.AfterFunc(offer.Timeout, func() { s.end(errSuspend) })
 	return s, nil
 }
 
@@ -80,6 +78,14 @@ func dirs(offer wire.Offer) (paths []string) {
 }
 
 func (s *session) reader() reader { return s.target.Cursor() }
+
+func (s *session) load(list []byte) error {
+	err := s.fail(s.target.Load(list, s.layout.Data))
+	if err == nil {
+		close(s.loaded)
+	}
+	return err
+}
 
 // fail ends the session for a fault, if err is one, and returns err.
 func (s *session) fail(err error) error {
@@ -114,25 +120,6 @@ func (s *session) run(log *slog.Logger) {
 	s.report()
 }
 
-func (s *session) commit() error {
-	for range tree.Lanes {
-		select {
-		case <-s.filling:
-		case <-s.ctx.Done():
-			return context.Cause(s.ctx)
-		}
-	}
-	select {
-	case sealed := <-s.sealed:
-		if sealed != s.digest {
-			return errors.New("the data received does not match the source")
-		}
-	case <-s.ctx.Done():
-		return context.Cause(s.ctx)
-	}
-	return s.target.Commit(s.ctx)
-}
-
 // obey makes conn the control link, and follows its orders until it ends.
 func (s *session) obey(conn *wire.Conn) error {
 	s.mu.Lock()
@@ -146,6 +133,7 @@ func (s *session) obey(conn *wire.Conn) error {
 	for {
 		_ = conn.SetDeadline(time.Now().Add(maxSilence))
 		s.report()
+		threads.adjust()
 		order, err := wire.Receive[wire.Order](conn)
 		if err != nil {
 			return err
@@ -196,7 +184,10 @@ func (s *session) detached() bool {
 func (s *session) report() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	report := wire.Report{Have: s.shelf.progress(), Received: s.received.Load(), Work: s.target.Work.Load(), Done: s.done.Load()}
+	report := wire.Report{Received: s.received.Load(), Work: s.target.Work.Load(), Done: s.done.Load()}
+	for lane := range s.lanes {
+		report.Have[lane] = int(s.lanes[lane].have.Load())
+	}
 	select {
 	case <-s.closed:
 		report.Error = context.Cause(s.ctx).Error()

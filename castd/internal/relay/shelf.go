@@ -59,19 +59,16 @@ func (s *shelf) expect(feeds [tree.Lanes]int) {
 	s.feeds = feeds
 }
 
-// offer lets children have a chunk before this host has looked into it. It
-// reports whether there are any.
-func (s *shelf) offer(index int, chunk *wire.Chunk) bool {
+// offer lets children have a chunk before this host has looked into it.
+func (s *shelf) offer(index int, chunk *wire.Chunk) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	takers := s.feeds[index%tree.Lanes]
-	if takers > 0 {
+	if takers := s.feeds[index%tree.Lanes]; takers > 0 {
 		chunk.Hold()
 		s.chunks[index%shelfChunks].clear()
 		s.chunks[index%shelfChunks] = offered{index + 1, chunk, takers}
 		s.changed[index%tree.Lanes].Broadcast()
 	}
-	return takers > 0
 }
 
 // withdraw takes back a chunk that proved bad.
@@ -88,12 +85,6 @@ func (s *shelf) store(index int, sum wire.Sum) {
 	s.stored[index%tree.Lanes] = max(s.stored[index%tree.Lanes], index/tree.Lanes+1)
 	s.mu.Unlock()
 	s.changed[index%tree.Lanes].Broadcast()
-}
-
-func (s *shelf) progress() tree.Progress {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.stored
 }
 
 // holds reports whether take would return at once.

@@ -17,8 +17,9 @@ import (
 // their file system.
 const fewEntries = 32
 
-// Commit puts the files in place, durably, once all their data is stored. If
-// ctx ends first, either nothing has changed or Commit goes on to its end.
+// Commit puts the files in place, durably, once all their data is stored and
+// undisturbed. If ctx ends first, either nothing has changed or Commit
+// goes on to its end.
 func (t *Target) Commit(ctx context.Context) error {
 	c := t.Cursor()
 	defer c.Close()
@@ -49,8 +50,7 @@ func (t *Target) Commit(ctx context.Context) error {
 	return errors.Join(t.syncMany(), t.syncPlaces())
 }
 
-// finish gives a staged file or link its final form, or checks that a trusted
-// file is still the one that was read.
+// finish gives a staged file or link its final form, and syncs a file.
 func (c *Cursor) finish(entry int) error {
 	e := &c.Entries[entry]
 	if e.is(unix.S_IFDIR) {
@@ -65,12 +65,12 @@ func (c *Cursor) finish(entry int) error {
 			return errors.Join(unix.Symlinkat(e.Link, stage, f.stagedName()), setTime(stage, f.stagedName(), e))
 		case f.state == staged:
 			return c.finishStaged(entry)
-		case e.is(unix.S_IFLNK):
+		case e.is(unix.S_IFLNK) || len(c.Entries) > fewEntries:
 			return nil
 		}
 		old, err := c.openOld(entry)
-		if err != nil || !unchanged(old, f.old) {
-			return ErrChanged
+		if err != nil {
+			return err
 		}
 		return c.syncFew(old)
 	})
@@ -117,11 +117,7 @@ func (c *Cursor) put(entry int) error {
 	if !e.is(unix.S_IFDIR) {
 		change = func() error { return rename(f.place.stage, f.stagedName(), folder, e) }
 	}
-	if err = change(); errors.Is(err, unix.EACCES) && e.Parent >= 0 {
-		makeWritable(folder) // until finishFolder
-		err = change()
-	}
-	if err != nil {
+	if err := insist(folder, e.Parent >= 0, change); err != nil {
 		return pathError(c.path(entry), err)
 	}
 	f.state = placed

@@ -31,7 +31,11 @@ func (c *Cursor) walk(entry int) (*os.File, error) {
 // openOld returns the file that bears an entry's name at the destination. If
 // the source was named by a link and this is that link, it is followed.
 func (c *Cursor) openOld(entry int) (*os.File, error) {
-	return c.old.get(entry, func() (*os.File, error) {
+	key := entry
+	if c.files[entry].state == placed {
+		key = ^entry // the name has passed to the new file
+	}
+	return c.old.get(key, func() (*os.File, error) {
 		e := &c.Entries[entry]
 		folder, err := c.openFolder(e.Parent)
 		if err != nil {

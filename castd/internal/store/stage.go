@@ -36,7 +36,7 @@ type place struct {
 	mu       sync.Mutex
 	stage    *os.File // locked; nil until it is needed
 	resumed  bool     // the stage is an earlier transfer's
-	readOnly uint32   // the folder's mode, if the stage needed it changed
+	readOnly uint32   // the folder's mode, if it shuts out its owner
 }
 
 func openPlace(roots Roots, path, host string) (*place, error) {
@@ -47,9 +47,14 @@ func openPlace(roots Roots, path, host string) (*place, error) {
 	machine, _ := os.Hostname()
 	tag := sha256.Sum256(fmt.Appendln(nil, host, machine, os.Geteuid()))
 	p := &place{path: path, dir: dir, made: made, tag: fmt.Sprintf("%s%.6x-", stagePrefix, tag)}
+	if stat := new(unix.Stat_t); unix.Fstat(fd(dir), stat) == nil && stat.Mode&0o700 != 0o700 {
+		p.readOnly = stat.Mode
+	}
 	// A daemon refuses at once what it cannot write, so the sender can try ssh.
 	if err := unix.Faccessat(fd(dir), ".", unix.W_OK, 0); roots != nil && err != nil && !(errors.Is(err, unix.EACCES) && ours(dir)) {
-		p.close(false)
+		if p.close(false); errors.Is(err, unix.EROFS) {
+			err = fmt.Errorf("%w; under systemd, see ReadWritePaths in castd(8)", err)
+		}
 		return nil, pathError(path, err)
 	}
 	return p, nil
@@ -69,11 +74,7 @@ func (p *place) openStage() (*os.File, error) {
 			return nil, fmt.Errorf("%d other transfers are writing here", maxStages)
 		}
 		name := fmt.Sprint(p.tag, number)
-		err := unix.Mkdirat(fd(p.dir), name, 0o700)
-		if errors.Is(err, unix.EACCES) && p.copied {
-			p.readOnly = makeWritable(p.dir)
-			err = unix.Mkdirat(fd(p.dir), name, 0o700)
-		}
+		err := insist(p.dir, p.copied, func() error { return unix.Mkdirat(fd(p.dir), name, 0o700) })
 		if p.resumed = errors.Is(err, unix.EEXIST); err != nil && !p.resumed {
 			return nil, err
 		}
@@ -97,14 +98,19 @@ func (p *place) lock(name string) *os.File {
 	return nil
 }
 
-// makeWritable lets the owner change a folder, and returns its former mode.
-// If it fails, so does the change, with a better error.
-func makeWritable(folder *os.File) uint32 {
-	var stat unix.Stat_t
-	if unix.Fstat(fd(folder), &stat) != nil || unix.Fchmod(fd(folder), stat.Mode&0o7777|0o700) != nil {
-		return 0
+// insist makes a change in a folder. One that is being copied may be read-only,
+// and is opened to its owner until finishFolder: more than once, if a host that
+// shares it finishes meanwhile.
+func insist(folder *os.File, copied bool, change func() error) error {
+	const maxTries = 100
+	for tries := 1; ; tries++ {
+		var stat unix.Stat_t
+		err := change()
+		if !errors.Is(err, unix.EACCES) || !copied || tries == maxTries ||
+			unix.Fstat(fd(folder), &stat) != nil || unix.Fchmod(fd(folder), stat.Mode&0o7777|0o700) != nil {
+			return err
+		}
 	}
-	return stat.Mode
 }
 
 // removeStage removes the stage and all that is left in it.
@@ -121,7 +127,7 @@ func (p *place) removeStage() error {
 	for _, name := range names {
 		err = errors.Join(err, unix.Unlinkat(fd(stage), name, 0))
 	}
-	return errors.Join(err, unix.Unlinkat(fd(p.dir), stage.Name(), unix.AT_REMOVEDIR))
+	return errors.Join(err, insist(p.dir, p.copied, func() error { return unix.Unlinkat(fd(p.dir), stage.Name(), unix.AT_REMOVEDIR) }))
 }
 
 // close leaves the folder as it was found, but for a stage that is kept.
@@ -132,7 +138,7 @@ func (p *place) close(keep bool) {
 	} else if p.stage != nil {
 		_ = p.stage.Close()
 	}
-	if p.readOnly != 0 {
+	if p.readOnly != 0 && p.copied {
 		_ = unix.Fchmod(fd(p.dir), p.readOnly&0o7777)
 	}
 	_ = p.dir.Close()

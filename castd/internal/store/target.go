@@ -6,12 +6,9 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
-	"io"
-	"os"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -26,9 +23,10 @@ type Target struct {
 	Work atomic.Int64
 
 	*List
-	roots  Roots
-	places []*place
-	files  []file // by entry
+	roots     Roots
+	places    []*place
+	files     []file // by entry
+	disturbed atomic.Bool
 }
 
 // file is what is known of one entry.
@@ -195,131 +193,4 @@ func (c *Cursor) with(entry int, visit func(*file) error) error {
 		return pathError(c.path(entry), err)
 	}
 	return err
-}
-
-// examine looks, once, at what stands in a file's or a link's way.
-func (c *Cursor) examine(entry int) error {
-	f, e := &c.files[entry], &c.Entries[entry]
-	if f.state != unseen {
-		return nil
-	}
-	var stat unix.Stat_t
-	folder, err := c.openFolder(e.Parent)
-	if err == nil {
-		err = unix.Fstatat(fd(folder), e.Name, &stat, unix.AT_SYMLINK_NOFOLLOW)
-	}
-	switch {
-	case err != nil: // nothing to reuse; any fault shows itself when the file is written
-	case stat.Mode&unix.S_IFMT == unix.S_IFDIR:
-		return errors.New("a folder is in the way; remove it")
-	case e.is(unix.S_IFLNK):
-		if sameLink(folder, e) && sameTime(&stat, e) {
-			f.state = trusted
-			return nil
-		}
-	case stat.Mode&unix.S_IFMT == unix.S_IFREG || e.Link != "":
-		old, err := c.openOld(entry)
-		f.hasOld = err == nil && unix.Fstat(fd(old), &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFREG
-		if f.hasOld && stat.Size == e.Size && sameTime(&stat, e) && sameMode(&stat, e) && c.zeroIn(old, e.Holes) {
-			f.state, f.old = trusted, stampOf(&stat)
-			return nil
-		}
-	}
-	return c.stageEntry(f)
-}
-
-func (c *Cursor) stageEntry(f *file) error {
-	stage, err := f.place.openStage()
-	if err != nil {
-		return err
-	}
-	f.state = staged
-	// An attempt that was cut short in Commit may be read-only, or a link.
-	var stat unix.Stat_t
-	if f.place.resumed && unix.Fstatat(fd(stage), f.stagedName(), &stat, unix.AT_SYMLINK_NOFOLLOW) == nil {
-		if f.partial = stat.Mode&(unix.S_IFMT|0o600) == unix.S_IFREG|0o600; !f.partial {
-			return unix.Unlinkat(fd(stage), f.stagedName(), 0)
-		}
-	}
-	return nil
-}
-
-// distrust stages a copy of an old file that turned out to differ.
-func (c *Cursor) distrust(entry int) error {
-	f := &c.files[entry]
-	old, err := c.openOld(entry)
-	if err = errors.Join(err, c.stageEntry(f)); err != nil {
-		return err
-	}
-	for span := range c.Entries[entry].data {
-		if err := c.scan(old, span, func(data []byte, offset int64) error {
-			return c.writeStaged(piece{entry, offset, data})
-		}); err != nil {
-			return err
-		}
-	}
-	if !unchanged(old, f.old) {
-		return ErrChanged
-	}
-	return nil
-}
-
-// zeroIn reports whether a file holds only zeros in the given spans.
-func (c *Cursor) zeroIn(file *os.File, spans []Span) bool {
-	for _, span := range spans {
-		for span.Start < span.End {
-			data := nextData(file, span)
-			if c.scan(file, data, func(data []byte, _ int64) error {
-				if !isZero(data) {
-					return io.EOF
-				}
-				return nil
-			}) != nil {
-				return false
-			}
-			span.Start = data.End
-		}
-	}
-	return true
-}
-
-// scan visits a span of a file, a buffer at a time.
-func (c *Cursor) scan(file *os.File, span Span, visit func(data []byte, offset int64) error) error {
-	for span.Start < span.End {
-		data := c.buffer(int(min(span.End-span.Start, 256<<10)))
-		if _, err := file.ReadAt(data, span.Start); err != nil {
-			return err
-		}
-		if err := visit(data, span.Start); err != nil {
-			return err
-		}
-		span.Start += int64(len(data))
-		c.Work.Add(1)
-	}
-	return nil
-}
-
-func (c *Cursor) buffer(size int) []byte {
-	if len(c.scratch) < size {
-		c.scratch = make([]byte, size)
-	}
-	return c.scratch[:size]
-}
-
-func isZero(data []byte) bool { return bytes.Count(data, []byte{0}) == len(data) }
-
-func sameTime(stat *unix.Stat_t, e *Entry) bool { return time.Unix(stat.Mtim.Unix()).Equal(e.ModTime) }
-
-// permissions returns the mode that a copy gets: without setuid and setgid.
-func (e *Entry) permissions() uint32 { return e.Mode & 0o1777 }
-
-// sameMode also accepts the source's own mode, since this may be the source.
-func sameMode(stat *unix.Stat_t, e *Entry) bool {
-	return stat.Mode == e.Mode || stat.Mode&0o7777 == e.permissions()
-}
-
-func sameLink(folder *os.File, e *Entry) bool {
-	target := make([]byte, len(e.Link)+1)
-	size, err := unix.Readlinkat(fd(folder), e.Name, target)
-	return err == nil && string(target[:size]) == e.Link
 }

@@ -100,6 +100,9 @@ func handshake(ctx context.Context, tcp net.Conn, side func(net.Conn, *tls.Confi
 // Idle reports whether the network has taken all that was flushed.
 func (c *Conn) Idle() bool { return c.socket.unsent() == 0 }
 
+// Queued reports whether the link is waiting for this machine's own wire.
+func (c *Conn) Queued() bool { return c.socket.queued() }
+
 // Message is a frame that travels as JSON.
 type Message interface{ Offer | Order | Report | Hello }
 

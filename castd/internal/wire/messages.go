@@ -67,6 +67,7 @@ type Offer struct {
 	Host    string // what the sender calls this host
 	Key     []byte // for feeds
 	Layout  Layout
+	List    []byte   // the list of files, if it is too short to be worth chunks; Layout.List is then 0
 	Dirs    [][]byte // the folders that files land in; JSON strings hold only UTF-8
 	Timeout time.Duration
 }
@@ -74,7 +75,7 @@ type Offer struct {
 // Check refuses an offer that is past a limit.
 func (o Offer) Check() error {
 	l := o.Layout
-	if l.Chunk < tree.MinChunk || l.Chunk > tree.MaxChunk || l.List < 1 || l.List > MaxList || l.Data < 0 || l.Data > MaxData ||
+	if l.Chunk < tree.MinChunk || l.Chunk > tree.MaxChunk || l.List < 0 || (l.List == 0) == (len(o.List) == 0) || l.List > MaxList || l.Data < 0 || l.Data > MaxData ||
 		len(o.Dirs) < 1 || len(o.Dirs) > MaxDirs || o.Timeout <= 0 || o.Timeout > MaxTimeout || o.Session == "" || len(o.Key) < 32 {
 		return errors.New("the offer is past a limit of the protocol")
 	}

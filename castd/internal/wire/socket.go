@@ -51,6 +51,17 @@ func (s *socket) unsent() (count int) {
 	return count
 }
 
+// queued reports whether any of the socket's packets wait in this machine for the wire.
+func (s *socket) queued() bool {
+	var memory [unix.SK_MEMINFO_WMEM_ALLOC + 1]uint32
+	size := uint32(unsafe.Sizeof(memory))
+	_ = s.raw.Control(func(fd uintptr) {
+		_, _, _ = unix.RawSyscall6(unix.SYS_GETSOCKOPT, fd, unix.SOL_SOCKET, unix.SO_MEMINFO,
+			uintptr(unsafe.Pointer(&memory)), uintptr(unsafe.Pointer(&size)), 0)
+	})
+	return memory[unix.SK_MEMINFO_WMEM_ALLOC] > 0
+}
+
 func (s *socket) Read(data []byte) (int, error) {
 	n, err := transfer(s.raw.Read, unix.SYS_READ, data)
 	if n == 0 && err == nil && len(data) > 0 {
