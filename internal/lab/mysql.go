@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"os/user"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -21,7 +22,8 @@ type MySQL struct {
 
 	t       T
 	command []string
-	server  *exec.Cmd
+	server  *os.Process
+	gone    chan struct{} // closed when server has ended
 }
 
 // StartMySQL starts a server with no databases. It ends with the test.
@@ -51,9 +53,18 @@ func StartMySQL(t T) *MySQL {
 // Start starts the server again after Kill, and waits until it answers.
 func (m *MySQL) Start() {
 	m.t.Helper()
-	m.server = exec.Command(m.command[0], m.command[1:]...)
-	m.server.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	Must(m.t, m.server.Start())
+	cmd := exec.Command(m.command[0], m.command[1:]...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	started, gone := make(chan error), make(chan struct{})
+	go func() {
+		defer close(gone)
+		runtime.LockOSThread() // Pdeathsig comes when this thread ends, so no one else may have it
+		defer runtime.UnlockOSThread()
+		started <- cmd.Start()
+		_ = cmd.Wait() // it ends by a kill
+	}()
+	Must(m.t, <-started)
+	m.server, m.gone = cmd.Process, gone
 	db := m.open("")
 	defer db.Close()
 	WaitFor(m.t, "the database server", func() bool { return db.Ping() == nil })
@@ -61,15 +72,14 @@ func (m *MySQL) Start() {
 
 // Kill ends the server as kill -9 does.
 func (m *MySQL) Kill() {
-	if m.server != nil && m.server.Process != nil {
-		_ = m.server.Process.Kill() // it may be gone already
-		_ = m.server.Wait()
+	if m.server != nil {
+		_ = m.server.Kill() // it may be gone already
+		<-m.gone
 	}
-	m.server = nil
 }
 
 // Signal signals the server: SIGSTOP makes it silent, and SIGCONT undoes that.
-func (m *MySQL) Signal(signal syscall.Signal) { Must(m.t, m.server.Process.Signal(signal)) }
+func (m *MySQL) Signal(signal syscall.Signal) { Must(m.t, m.server.Signal(signal)) }
 
 func (m *MySQL) open(database string) *sql.DB {
 	db, err := sql.Open("mysql", "root@unix("+m.Socket+")/"+database+"?multiStatements=true")

@@ -20,6 +20,7 @@ const systemdScript = `set -e
 mount -n -t proc proc /proc
 mount -n --bind -o ro /proc/sys /proc/sys
 mount -n -t cgroup2 cgroup2 /sys/fs/cgroup
+mount -n --make-rshared / # with its services alone, as credentials need
 echo
 exec setpriv --bounding-set -sys_time,-sys_module,-sys_rawio,-mknod,-syslog,-audit_control,-wake_alarm \
 	env -i container=lab SYSTEMD_GENERATOR_PATH=/none ` + systemd + ` --system --unit=lab.target --log-target=journal`
