@@ -61,7 +61,7 @@ func (r registrar) with(f func(*accounts.DB, *settings.Settings) error) error {
 	} else if c.Database == nil {
 		return service.WithStatus(service.BadConfig, fmt.Errorf("%s names no database; add one as spoold-mysql(7) shows", r.source.Path()))
 	}
-	db, err := accounts.Open(accounts.Settings(*c.Database))
+	db, err := accounts.Open(*c.Database)
 	if err != nil {
 		return service.WithStatus(service.BadConfig, fmt.Errorf("%s: %w", r.source.Path(), err))
 	}

@@ -241,8 +241,10 @@ func (db *database) write() (more bool, err error) {
 func (db *database) row(j *queue.Job) accounts.Job {
 	spec := db.d.spec(j)
 	r := db.d.describe(j, spec).Record
+	belowOut := db.d.place(j)
+	belowOut.Out = ""
 	row := accounts.Job{ID: j.ID, Login: r.Login, Owner: r.User, Program: spec.Program, NameIn: string(j.Name),
-		NameOut: db.d.place(j).Path(outbox.Res), Timeout: j.Timeout, Ranks: r.Ranks, State: string(r.State),
+		NameOut: belowOut.Path(outbox.Res), Timeout: j.Timeout, Ranks: r.Ranks, State: string(r.State),
 		Submitted: r.Submitted, Started: r.Started, Ended: r.Ended}
 	if j.Final != nil {
 		row.Reason, row.Seconds = r.Reason, r.Seconds
