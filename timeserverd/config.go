@@ -22,9 +22,8 @@ import (
 )
 
 const (
-	timePort    = "3737"
-	ntpPort     = "123"
-	replicaPort = 3738
+	timePort = "3737"
+	ntpPort  = "123"
 )
 
 var defaultFile = config.Path("timeserverd")
@@ -62,7 +61,7 @@ func loadFile(file string, needed bool) (s setup, err error) {
 	if err != nil && (needed || !errors.Is(err, fs.ErrNotExist)) {
 		return s, err
 	}
-	s.settings = settings{Port: replicaPort, Key: clusterkey.Path("timeserverd"), State: "/var/lib/timeserverd", Listen: ":" + timePort}
+	s.settings = settings{Port: peer.Port, Key: clusterkey.Path("timeserverd"), State: "/var/lib/timeserverd", Listen: ":" + timePort}
 	if err := config.Decode(file, source, &s.settings); err != nil {
 		return s, err
 	} else if key, err := s.complete(); err != nil {
@@ -101,7 +100,7 @@ func (s *setup) complete() (key string, err error) {
 
 func checkPort(port int) error {
 	if port < 1 || port > 65535 {
-		return fmt.Errorf("%d is not a port; try %d", port, replicaPort)
+		return fmt.Errorf("%d is not a port; try %d", port, peer.Port)
 	}
 	return nil
 }

@@ -54,7 +54,7 @@ func newDaemonCommand(o *options) *cobra.Command {
 	flags.StringVar(&d.ntp, "ntp", "", "serve SNTP on `ADDR`")
 	flags.IntVar(&d.replicas, "replicas", 3, "with -d, fork `N` replicas on this machine")
 	flags.StringVar(&d.hostsFile, "hosts", "", "with -d, fork a replica on each live host in `FILE`, over ssh")
-	flags.IntVar(&d.port, "port", replicaPort, "with --hosts, the `PORT` on which the replicas meet")
+	flags.IntVar(&d.port, "port", peer.Port, "with --hosts, the `PORT` on which the replicas meet")
 	cmd.MarkFlagsMutuallyExclusive("replicas", "hosts")
 	return cmd
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -96,6 +97,7 @@ func (a admin) steer(verb keep.Verb, args []string) (err error) {
 
 // change puts an op in the log, and waits until the processes have obeyed it.
 func (a admin) change(op keep.Op) error {
+	op.ID = rand.Uint64() | 1
 	listing, err := a.list()
 	if err != nil {
 		return err

@@ -121,8 +121,9 @@ const (
 	Failed       // soon after its start
 )
 
-// Op is a change to the table. Repeating one at once changes nothing more.
+// Op is a change to the table.
 type Op struct {
+	ID      uint64 // if not 0, a repeat is ignored, as a client sends one to each new leader
 	Verb    Verb
 	Name    string // a group; for Remove, Stop, Start and Move also a command
 	Command Command
@@ -143,7 +144,7 @@ func (o *Op) Code(c *codec.Codec) {
 	o.Command.Code(c)
 	codec.Strings(c, &o.On)
 	codec.Int(c, &o.Limit)
-	codec.Int(c, &o.Session, &o.Epoch)
+	codec.Int(c, &o.ID, &o.Session, &o.Epoch)
 	codec.Int(c, &o.Cause)
 }
 
@@ -178,8 +179,10 @@ func (o *Op) Check() error {
 
 // Table is every kept command. It implements paxos.Machine.
 type Table struct {
-	Groups []Group // by name
-	Epoch  uint64  // the last one given
+	Groups []Group     // by name
+	Epoch  uint64      // the last one given
+	done   [128]uint64 // the IDs of the latest ops, in a ring
+	next   uint8
 	// News counts the changes that a node must act on. It is not replicated.
 	News uint64
 }
@@ -188,6 +191,10 @@ type Table struct {
 func (t *Table) Code(c *codec.Codec) {
 	codec.List(c, &t.Groups)
 	codec.Int(c, &t.Epoch)
+	codec.Int(c, &t.next)
+	for i := range t.done {
+		codec.Int(c, &t.done[i])
+	}
 }
 
 // Snapshot returns the table's binary form.
@@ -217,9 +224,19 @@ func (t *Table) Find(name string) *Group {
 // Apply carries out an Op.
 func (t *Table) Apply(encoded []byte) error {
 	var op Op
-	if err := codec.Decode(encoded, &op); err != nil {
+	if err := codec.Decode(encoded, &op); err != nil || op.ID != 0 && slices.Contains(t.done[:], op.ID) {
 		return err
-	} else if op.Verb == Add || op.Verb == Replace {
+	}
+	err := t.apply(op)
+	if err == nil && op.ID != 0 {
+		t.done[int(t.next)%len(t.done)] = op.ID
+		t.next++
+	}
+	return err
+}
+
+func (t *Table) apply(op Op) error {
+	if op.Verb == Add || op.Verb == Replace {
 		return t.add(op)
 	}
 	g := t.Find(op.Name)

@@ -22,6 +22,9 @@ import (
 	"spoolkit/timeserverd/internal/paxos"
 )
 
+// Port is where replicas meet, unless the settings say otherwise.
+const Port = 3738
+
 const (
 	version = 1
 
