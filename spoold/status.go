@@ -23,7 +23,7 @@ func (s *spool) statusCommand() *cobra.Command {
 		Short: "Show the queue, and why each job waits",
 		RunE: func(_ *cobra.Command, jobs []string) error {
 			for call := s.call; ; call = s.callAgain {
-				request, prefix := control.Request{Op: "status", Limit: tableLimit}, ""
+				request, prefix := control.Request{Op: "status", Limit: tableLimit, Commands: asJSON}, ""
 				if _, height, err := term.GetSize(1); err == nil && watch && !asJSON {
 					request.Limit, prefix = max(1, height-7), clearScreen
 				}

@@ -33,10 +33,12 @@ type Request struct {
 	Spec *job.Spec `json:"spec,omitempty"`
 	Dir  string    `json:"dir,omitempty"`
 
-	By     time.Duration `json:"by,omitempty"`
-	Point  int           `json:"point,omitempty"`
-	Limit  int           `json:"limit,omitempty"` // 0 for none
-	Filter *Filter       `json:"filter,omitempty"`
+	By    time.Duration `json:"by,omitempty"`
+	Point int           `json:"point,omitempty"`
+	Limit int           `json:"limit,omitempty"` // 0 for none
+	// Commands asks status for those of the jobs that the caller may see.
+	Commands bool    `json:"commands,omitempty"`
+	Filter   *Filter `json:"filter,omitempty"`
 }
 
 // Filter chooses from the history. A zero field matches all.

@@ -39,6 +39,9 @@ func (d *daemon) answer(ctx context.Context, caller control.Caller, request *con
 	case request.Op == "drain" || request.Op == "resume":
 		return control.Response{}, d.change(func() error { return d.drain(uid, request.Words, request.Op == "drain") })
 	case request.Op == "status" && len(request.Words) == 0:
+		if !request.Commands {
+			uid = nobody // unpacking specs would be most of the work
+		}
 		return d.respond(func() control.Response { return control.Response{Queue: d.listing(request.Limit, uid)} })
 	}
 	ctx, cancel := context.WithTimeout(ctx, dropLimit)
@@ -48,7 +51,7 @@ func (d *daemon) answer(ctx context.Context, caller control.Caller, request *con
 	case err != nil:
 		return control.Response{}, err
 	case request.Op == "status":
-		return d.respond(func() control.Response { return control.Response{Queue: d.listingOf(jobs, caller.UID)} })
+		return d.respond(func() control.Response { return control.Response{Queue: d.listingOf(jobs)} })
 	case request.Op == "tail" && len(jobs) == 1:
 		return d.tail(jobs[0], request.Point)
 	case request.Op == "retry" && len(jobs) == 1:

@@ -62,8 +62,8 @@ func (d *daemon) describe(j *queue.Job, spec job.Spec) control.Item {
 	return item
 }
 
-// listing returns the queue as a user may see it: running jobs, those in line,
-// then the rest. A limit of 0 is none.
+// listing returns the running jobs, those in line, and then the rest, with the
+// commands of those that a user may see. A limit of 0 is none.
 func (d *daemon) listing(limit, uid int) *control.Listing {
 	if limit <= 0 {
 		limit = math.MaxInt
@@ -74,11 +74,11 @@ func (d *daemon) listing(limit, uid int) *control.Listing {
 		if seen[j.ID] || len(l.Jobs) >= limit {
 			return &control.Item{}
 		}
-		item := d.describe(j, d.spec(j))
-		if !mayUse(uid, j.Owner) {
-			item.Command, item.Title, item.Ignored = "", "", ""
+		var spec job.Spec
+		if mayUse(uid, j.Owner) {
+			spec = d.spec(j)
 		}
-		seen[j.ID], l.Jobs = true, append(l.Jobs, item)
+		seen[j.ID], l.Jobs = true, append(l.Jobs, d.describe(j, spec))
 		return &l.Jobs[len(l.Jobs)-1]
 	}
 	for _, id := range running {
@@ -123,18 +123,16 @@ func (d *daemon) summary() (*control.Listing, []uint64) {
 }
 
 // listingOf returns a listing of these jobs alone, ended or not.
-func (d *daemon) listingOf(jobs []*queue.Job, uid int) *control.Listing {
-	l := d.listing(10*listLimit, uid)
+func (d *daemon) listingOf(jobs []*queue.Job) *control.Listing {
+	l := d.listing(10*listLimit, nobody)
 	items := map[uint64]control.Item{}
 	for _, item := range l.Jobs {
 		items[item.ID] = item
 	}
 	l.Jobs, l.More = nil, 0
 	for _, j := range jobs {
-		item, listed := items[j.ID]
-		if !listed {
-			item = d.describe(j, d.spec(j))
-		}
+		item := d.describe(j, d.spec(j))
+		item.Reason, item.Latest = cmp.Or(items[j.ID].Reason, item.Reason), items[j.ID].Latest
 		l.Jobs = append(l.Jobs, item)
 	}
 	return l

@@ -71,12 +71,13 @@ func (d *daemon) site(j *queue.Job, files queue.Files) *outbox.Site {
 	return site
 }
 
-// recordOf returns what is known of a job's log before it starts.
+// recordOf returns what is known of a job's log before it starts. With an empty
+// spec it says nothing of what the job runs.
 func recordOf(j *queue.Job, spec job.Spec) outbox.Record {
 	record := outbox.Record{ID: j.ID, Name: text.Printable(string(j.Name)), User: j.Owner.User, Login: j.Owner.Login,
-		Ranks: spec.Ranks, Timeout: j.Timeout.Seconds(), Submitted: j.Submitted, Points: j.Points,
+		Ranks: j.Ranks, Timeout: j.Timeout.Seconds(), Submitted: j.Submitted, Points: j.Points,
 		Title: spec.Title, Ignored: strings.Join(spec.Ignored, " ")}
-	if len(j.Packed) > 0 {
+	if spec.Program+spec.Script != "" {
 		record.Command = spec.Command()
 	}
 	if j.Progress != nil {

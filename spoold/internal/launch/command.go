@@ -63,6 +63,7 @@ func Env(rsh, rshName string) []string {
 	env := []string{"HYDRA_RMK=user", "HYDRA_LAUNCHER=ssh", "HYDRA_LAUNCHER_EXEC=" + rsh,
 		"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
 		"OMPI_MCA_plm_rsh_agent=" + rshName, "OMPI_MCA_plm_rsh_no_tree_spawn=1", "OMPI_MCA_orte_keep_fqdn_hostnames=1",
+		"OMPI_MCA_orte_leave_session_attached=1", // or an orted could die unseen, and leave mpiexec waiting
 		"PRTE_MCA_plm_ssh_agent=" + rshName, "PRTE_MCA_plm_ssh_no_tree_spawn=1", "PRTE_MCA_prte_keep_fqdn_hostnames=1"}
 	for _, prefix := range []string{"OMPI_MCA_", "PRTE_MCA_"} {
 		env = append(env, prefix+"ras=^slurm,tm,pbs", prefix+"plm=^slurm,tm",

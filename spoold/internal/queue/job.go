@@ -51,6 +51,7 @@ type Job struct {
 	// Packed is the spec. Unpacked it would take several times the memory.
 	Packed json.RawMessage `json:"spec,omitempty"`
 	Points int             `json:"points,omitempty"`
+	Ranks  int             `json:"ranks,omitempty"` // as the spec has them
 	Steering
 	// Superseded is set once a later job has taken the name.
 	Superseded bool `json:"superseded,omitempty"`
@@ -150,7 +151,7 @@ type Claim struct {
 
 // Pack sets the job's spec.
 func (j *Job) Pack(spec job.Spec) {
-	j.Packed, j.Points = slices.Clip(encode(spec)), spec.Points()
+	j.Packed, j.Points, j.Ranks = slices.Clip(encode(spec)), spec.Points(), spec.Ranks
 }
 
 // Spec returns what the job asks for.

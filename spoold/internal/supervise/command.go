@@ -55,17 +55,23 @@ func (r *run) ownEnv() []string {
 	return env
 }
 
+// launcherEnv is for a launcher, and for its parts on other hosts.
+func (r *run) launcherEnv() []string { return launch.Merge(r.baseEnv(), r.toolsEnv()) }
+
+func (r *run) toolsEnv() []string {
+	return r.tools.Env(strings.TrimPrefix(r.Site.RunAs.Env()[0], "PATH="))
+}
+
 // command returns the job's first command: its program, its script or mpiexec.
 func (r *run) command() node.Message {
 	m := node.Message{Kind: node.Run, ID: mainCommand, Argv: r.argv(), Dir: r.Site.Path(outbox.Dir)}
 	base, size := r.baseEnv(), []string{"SPOOLD_RANK=0", "SPOOLD_RANKS=" + strconv.Itoa(r.Record.Ranks)}
-	path := strings.TrimPrefix(base[0], "PATH=")
 	switch {
 	case r.launched():
-		m.Argv, m.Env = []string{r.tools.Mpiexec()}, launch.Merge(base, r.tools.Env(path))
+		m.Argv, m.Env = []string{r.tools.Mpiexec()}, r.launcherEnv()
 	case r.Spec.Script != "":
 		m.Dir = cmp.Or(r.Spec.Dir, m.Dir)
-		m.Env = launch.Merge(base, r.ownEnv(), size, r.tools.Env(path), r.scriptEnv(m.Dir))
+		m.Env = launch.Merge(base, r.ownEnv(), size, r.toolsEnv(), r.scriptEnv(m.Dir))
 	default:
 		m.Stdin, m.Env = r.stdin(), launch.Merge(base, r.ownEnv(), size)
 		m.Env = launch.Merge(m.Env, r.aloneEnv(m.Argv[0], m.Env))

@@ -189,6 +189,7 @@ func (r *run) end() (outSize int64) {
 		case now := <-r.tick.C:
 			if r.output[0].waiting() {
 				deadline = now.Add(hostLimit)
+				r.output[0].hopeless.Store(r.wroteFiles())
 			} else if now.After(deadline) {
 				r.dropLinks(func(l *link) bool { return !r.byName[l.host].ended })
 			}

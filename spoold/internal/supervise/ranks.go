@@ -79,7 +79,7 @@ func (r *run) hearShim(from peer, m node.Message) {
 		} else {
 			r.commands++
 			r.remotes[mainCommand+r.commands] = from
-			r.send(to, node.Message{Kind: node.Run, ID: mainCommand + r.commands, Argv: m.Argv, Env: r.baseEnv(), Dir: r.Site.Path(outbox.Dir)})
+			r.send(to, node.Message{Kind: node.Run, ID: mainCommand + r.commands, Argv: m.Argv, Env: r.launcherEnv(), Dir: r.Site.Path(outbox.Dir)})
 		}
 	case node.Rank:
 		r.rankStarts(from, m)

@@ -230,6 +230,11 @@ func (r *run) stop(verdict outbox.Verdict) {
 
 func (r *run) lookAtDisk() { r.diskFull = r.diskFull || folder.Room(r.Site.Work, lowWater) != nil }
 
+func (r *run) wroteFiles() bool {
+	written, _ := os.ReadDir(r.Site.Path(outbox.Dir))
+	return len(written) > 0
+}
+
 // awaitOUT waits for a network file system to show the OUT that a host saw.
 func (r *run) awaitOUT(size int64) {
 	for deadline := time.Now().Add(lateOUT); size >= 0; time.Sleep(20 * time.Millisecond) {
@@ -267,10 +272,8 @@ func (r *run) conclude() Outcome {
 		_ = os.RemoveAll(r.Site.Path(outbox.Dir)) // it holds only copies
 		return outcome
 	}
-	if r.lookAtDisk(); r.diskFull {
-		if written, _ := os.ReadDir(r.Site.Path(outbox.Dir)); len(written) > 0 {
-			r.spoil("the disk under its working directory filled up, so its files may be cut short")
-		}
+	if r.lookAtDisk(); r.diskFull && r.wroteFiles() {
+		r.spoil("the disk under its working directory filled up, so its files may be cut short")
 	}
 	if len(r.signals) > 0 && r.verdict.State == outbox.Failed {
 		r.verdict = stoppedBySignal // a shutdown signals the job too

@@ -18,7 +18,9 @@ type budget struct {
 	limit   int64
 	used    atomic.Int64
 	blocked atomic.Int32
-	abort   func() // ends the job
+	// hopeless is set when room would come only from moving the job's own files.
+	hopeless atomic.Bool
+	abort    func() // ends the job
 }
 
 func (b *budget) written() int64 { return b.used.Load() }
@@ -55,7 +57,7 @@ func (s *sink) Write(data []byte) (int, error) {
 	over := s.used.Add(size) - s.limit
 	for rest := data[:max(0, min(size, size-over))]; len(rest) > 0 && s.err == nil; {
 		count, err := s.write(rest)
-		if rest = rest[count:]; folder.NoRoom(err) {
+		if rest = rest[count:]; folder.NoRoom(err) && !s.hopeless.Load() {
 			s.blocked.Add(1)
 			time.Sleep(retryEvery)
 			s.blocked.Add(-1)
