@@ -12,10 +12,11 @@ DEMO_PACKAGES  = gcc libc6-dev mpich libmpich-dev
 LINT_PACKAGES  = mandoc
 TEST_PACKAGES  = $(DEMO_PACKAGES) $(LINT_PACKAGES) openmpi-bin libopenmpi-dev \
 	iproute2 openssh-client openssh-server procps \
-	mariadb-server-core mariadb-client-core chrony \
+	mariadb-server-core mariadb-client-core chrony ntpsec-ntpdig busybox \
 	git systemd init-system-helpers lintian man-db
 BENCH_PACKAGES = iproute2 openssh-client openssh-server
-BENCH_PACKAGES_spoold      = $(DEMO_PACKAGES) openmpi-bin libopenmpi-dev task-spooler nq at slurmctld slurmd slurm-client munge
+BENCH_PACKAGES_spoold      = $(DEMO_PACKAGES) openmpi-bin libopenmpi-dev task-spooler nq at \
+	slurmctld slurmd slurm-client munge mariadb-server-core mariadb-client-core
 BENCH_PACKAGES_castd       = netcat-openbsd taktuk udpcast
 BENCH_PACKAGES_timeserverd = chrony keepalived etcd-server
 

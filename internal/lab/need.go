@@ -43,10 +43,11 @@ func NeedRoot(t T) {
 	}
 }
 
-// NeedProgram returns the path of a program in PATH or /usr/sbin, or calls Lacks.
+// NeedProgram returns the path of a program in PATH, in /usr/sbin or where
+// .ci/need unpacks some, or calls Lacks.
 func NeedProgram(t T, name string) string {
 	t.Helper()
-	for _, candidate := range []string{name, filepath.Join("/usr/sbin", name)} {
+	for _, candidate := range []string{name, filepath.Join("/usr/sbin", name), filepath.Join("/var/cache/spoolkit-dev/usr/sbin", name)} {
 		if path, err := exec.LookPath(candidate); err == nil {
 			return path
 		}
