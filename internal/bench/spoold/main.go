@@ -15,6 +15,7 @@ func main() {
 		{Name: "submit", Title: "the same through spoold submit, a process per job", Run: submit},
 		{Name: "latency", Title: "an idle queue, from drop to result", Run: latency},
 		{Name: "syncs", Title: "a burst on this disk, and with 5 ms added to each sync call by a seccomp filter", Run: syncs},
+		{Name: "database", Title: "a burst from one login, until MariaDB on the same cores has every row", Run: database},
 		{Name: "openmpi-local", Title: "a short Open MPI job, 2 local ranks, drop to result", Run: launchRow("openmpi", 1)},
 		{Name: "openmpi-hosts", Title: "a short Open MPI job on 3 hosts over ssh", Run: launchRow("openmpi", 3)},
 		{Name: "mpich-hosts", Title: "a short MPICH job on 3 hosts over ssh", Run: launchRow("mpich", 3)},
