@@ -195,7 +195,7 @@ func history(s site) {
 	s.sql("ALTER TABLE JOB ADD COURSE VARCHAR(9) NOT NULL")
 	jobs := make([]Job, 2*batchRows+1)
 	for i := range jobs {
-		jobs[i] = Job{ID: uint64(i + 1), Login: "bob", Program: "pi", NameIn: "a'\xff?.job", Timeout: 1500 * time.Millisecond, State: "waiting"}
+		jobs[i] = Job{ID: uint64(i + 1), Login: "bob", Program: "pi", NameIn: "a'\xff?.job", Timeout: 1500 * time.Millisecond, State: "waiting", Submitted: noon}
 	}
 	lab.Must(s, s.Write(ctx, jobs))
 	s.sql("UPDATE JOB SET COURSE = 'mpi'")
@@ -263,7 +263,10 @@ func adoption(engine string) func(site) {
 		s.shows("SELECT LEFT(US_PASSWD, 10), CLASS FROM USER; SELECT TA_ID FROM TAIL", "$argon2id$ 5B\n8")
 		s.answers("niccolò", "perché", "sieve.scp", nil)
 		for range 2 {
-			lab.Must(s, s.Write(ctx, []Job{{ID: 70000, Program: "other", NameIn: "作业", State: "waiting"}}))
+			lab.Must(s, s.Write(ctx, []Job{
+				{ID: 7, NameIn: "queued before", Submitted: noon},
+				{ID: 70000, Program: "other", NameIn: "作业", State: "waiting", Submitted: noon},
+			}))
 		}
 		lab.Must(s, s.Prune(ctx, func(id uint64) bool { return id == 70000 }))
 		lab.Must(s, s.RemoveUsers(ctx, []string{"niccolò"}))

@@ -66,7 +66,8 @@ func orNull[T comparable](value T) any {
 
 // Write makes JOB and TAIL show these jobs, each of which comes once, as they
 // are now. Writing a job again changes nothing, and a site's own columns keep
-// their values.
+// their values. A job is left out if the original scheduler used its id, as it
+// may have if the job was queued before the spool had this database.
 func (db *DB) Write(ctx context.Context, jobs []Job) error {
 	for batch := range slices.Chunk(jobs, batchRows) {
 		if err := db.transact(ctx, func(tx *sql.Tx) error { return write(ctx, tx, batch) }); err != nil {
@@ -81,8 +82,18 @@ func write(ctx context.Context, tx *sql.Tx, jobs []Job) error {
 	if err != nil {
 		return err
 	}
-	var all, queued, ended []any
+	var ids, all, queued, ended []any
 	for _, j := range jobs {
+		ids = append(ids, j.ID)
+	}
+	taken, err := query(ctx, tx, "SELECT JOB_ID FROM JOB WHERE JOB_SUBMITTIME IS NULL AND JOB_ID IN "+marks(len(ids)), ids...)
+	if err != nil {
+		return err
+	}
+	for _, j := range jobs {
+		if slices.ContainsFunc(taken, func(row []string) bool { return row[0] == strconv.FormatUint(j.ID, 10) }) {
+			continue
+		}
 		values := j.values(userIDs[j.Login])
 		if all = append(all, values...); j.Ended.IsZero() {
 			queued = append(queued, values[:len(tailColumns)]...)

@@ -17,9 +17,11 @@ import (
 )
 
 const (
-	mirrorEvery = 250 * time.Millisecond
+	// mirrorPause lets changes gather between one write and the next.
+	mirrorPause = 50 * time.Millisecond
 	mirrorBatch = 2000
-	// tendEvery is how often an idle database is searched for clear passwords.
+	// tendEvery is how often the database is searched for clear passwords, or
+	// tried again while it is down.
 	tendEvery = time.Second
 	// maxAtDoor bounds the bytes of one owner's files that wait for a login
 	// check, each of which counts for doorWeight more than its size.
@@ -32,6 +34,7 @@ const (
 type database struct {
 	*accounts.DB
 	d    *daemon
+	wake chan struct{}         // holds a value if stale has grown
 	down atomic.Pointer[error] // nil while it answers, and ids are in step with it
 
 	// Owned by the loop.
@@ -46,6 +49,15 @@ type database struct {
 type atDoor struct {
 	*arrival
 	weight int
+	came   time.Time
+}
+
+// answer is what the database said of an attempt. It also holds for the same
+// attempt by any file that had come when it was asked.
+type answer struct {
+	attempt accounts.Attempt
+	asked   time.Time
+	refusal error
 }
 
 func openDatabase(d *daemon, settings *accounts.Settings) (*database, error) {
@@ -53,7 +65,8 @@ func openDatabase(d *daemon, settings *accounts.Settings) (*database, error) {
 		return nil, nil
 	}
 	opened, err := accounts.Open(*settings)
-	db := &database{DB: opened, d: d, stale: map[uint64]*queue.Job{}, lanes: map[[2]string][]atDoor{}, weight: map[int]int{}}
+	db := &database{DB: opened, d: d, wake: make(chan struct{}, 1),
+		stale: map[uint64]*queue.Job{}, lanes: map[[2]string][]atDoor{}, weight: map[int]int{}}
 	db.down.Store(new(errors.New("the database has not answered yet")))
 	return db, err
 }
@@ -83,17 +96,24 @@ func (db *database) setFault(err error) {
 }
 
 // check asks the database about an arrival. It fails if there is no answer.
-func (db *database) check(a *arrival) error {
+func (db *database) check(a *arrival) error { return db.checkAfter(new(answer), atDoor{arrival: a}) }
+
+// checkAfter is check, but makes do with the last answer if that holds.
+func (db *database) checkAfter(last *answer, a atDoor) error {
 	if err := db.fault(); db == nil || err != nil || a.refusal != nil || a.Login == "" {
 		return err
 	}
-	err := db.Check(db.d.ctx, accounts.Attempt{Owner: a.owner.User, Login: a.Login, Password: a.Password, Program: a.Program})
-	refusal, refused := errors.AsType[accounts.Refusal](err)
-	if err != nil && !refused {
-		db.setFault(err)
-		return service.WithStatus(service.TryAgain, err)
+	attempt := accounts.Attempt{Owner: a.owner.User, Login: a.Login, Password: a.Password, Program: a.Program}
+	if attempt != last.attempt || !a.came.Before(last.asked) {
+		asked := time.Now()
+		err := db.Check(db.d.ctx, attempt)
+		if _, refused := errors.AsType[accounts.Refusal](err); err != nil && !refused {
+			db.setFault(err)
+			return service.WithStatus(service.TryAgain, err)
+		}
+		*last = answer{attempt, asked, err}
 	}
-	if a.refusal = err; err == nil || refusal == accounts.ErrProgram {
+	if a.refusal = last.refusal; a.refusal == nil || a.refusal == accounts.ErrProgram {
 		a.owner.Login, a.passed = a.Login, true
 	}
 	return nil
@@ -123,15 +143,16 @@ func (db *database) offer(a *arrival, size int) {
 		return
 	}
 	db.weight[a.owner.UID] += weight
-	if db.lanes[key] = append(db.lanes[key], atDoor{a, weight}); len(db.lanes[key]) == 1 {
+	if db.lanes[key] = append(db.lanes[key], atDoor{a, weight, time.Now()}); len(db.lanes[key]) == 1 {
 		go db.serveLane(key, db.lanes[key][0])
 	}
 }
 
 func (db *database) serveLane(key [2]string, next atDoor) {
+	var last answer
 	for more := true; more; {
 		uid := next.owner.UID
-		if db.check(next.arrival) != nil {
+		if db.checkAfter(&last, next) != nil {
 			db.d.inbox.Defer(next.claim.Key)
 		} else {
 			db.d.enter(next.arrival)
@@ -150,8 +171,13 @@ func (db *database) serveLane(key [2]string, next atDoor) {
 
 // touch notes that a job has changed.
 func (db *database) touch(j *queue.Job) {
-	if db != nil {
-		db.stale[j.ID] = j
+	if db == nil {
+		return
+	}
+	db.stale[j.ID] = j
+	select {
+	case db.wake <- struct{}{}:
+	default:
 	}
 }
 
@@ -175,10 +201,18 @@ func (db *database) mirror() {
 		for more := true; more && err == nil; {
 			more, err = db.write()
 		}
+		wake := db.wake
 		if err != nil {
 			db.setFault(err)
+			wake = nil
 		}
-		if !sleep(db.d.ctx, mirrorEvery) {
+		if !sleep(db.d.ctx, mirrorPause) {
+			return
+		}
+		select {
+		case <-wake:
+		case <-time.After(tendEvery):
+		case <-db.d.ctx.Done():
 			return
 		}
 	}

@@ -80,6 +80,10 @@ func guessing(s *site) {
 	if answered() > guesses/2 {
 		s.Fatalf("%d guesses are answered already", answered())
 	}
+
+	// One slip, made in many files, is one guess.
+	s.host.Run("ada", "sh", "-ec", `for i in $(seq $2); do printf 'say\nalan\nslip\n300\n' >"$1/in/slip$i.job"; done`, "sh", s.dir, fmt.Sprint(guesses))
+	s.shows("SELECT COUNT(*) FROM JOB WHERE JOB_OWNER = 'ada' AND JOB_STATE = 'rejected'", fmt.Sprint(guesses))
 }
 
 // apart holds spoold-mysql(7) to what it says that one login can see of another.
