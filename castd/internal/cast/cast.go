@@ -112,7 +112,7 @@ func prepare(options Options) (*broadcast, error) {
 	b := &broadcast{Options: options, began: time.Now(), plan: Plan(options.Hosts),
 		events: make(chan event, 2*len(options.Hosts)), unfinished: len(options.Hosts)}
 	list := b.Source.Encode()
-	b.offer = wire.Offer{Key: clusterkey.New(), Timeout: b.Timeout,
+	b.offer = wire.Offer{Timeout: b.Timeout,
 		Layout: wire.Layout{Chunk: b.plan.ChunkSize(b.Source.Size, b.Rate), List: int64(len(list)), Data: b.Source.Size}}
 	if len(list) > wire.MaxList || len(b.Source.Dirs) > wire.MaxDirs || b.Source.Size > wire.MaxData {
 		return nil, fmt.Errorf("too much for one transfer: more than %d folders named, %d MiB of names or 1 PiB of data",
@@ -124,7 +124,11 @@ func prepare(options Options) (*broadcast, error) {
 	for _, dir := range b.Source.Dirs {
 		b.offer.Dirs = append(b.offer.Dirs, []byte(dir))
 	}
-	feedTLS, err := wire.TLS(b.offer.Key)
+	var err error
+	if b.offer.Pass, err = wire.NewPass(); err != nil {
+		return nil, err
+	}
+	feedTLS, err := b.offer.Pass.TLS()
 	if err != nil {
 		return nil, err
 	}

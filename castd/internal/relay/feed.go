@@ -148,11 +148,9 @@ func (o *outlet) send(ctx context.Context, index int, guess wire.Sum) error {
 	}
 	if right() {
 		return o.conn.SendSame(sum)
-	} else if fromDisk {
-		o.packer.pack(chunk, func() bool { return (o.origin == nil || !o.origin.alwaysPack) && o.conn.Idle() })
 	}
-	if o.origin != nil {
-		o.origin.keepStep(ctx, index, o.conn)
+	if held := o.origin != nil && o.origin.keepStep(ctx, index, o.conn); fromDisk {
+		o.packer.pack(chunk, func() bool { return !held && (o.origin == nil || !o.origin.alwaysPack) && o.conn.Idle() })
 	}
 	if err := o.conn.SendChunk(chunk); err != nil {
 		return err

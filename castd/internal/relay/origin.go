@@ -68,20 +68,29 @@ func (o *Origin) hashed(index int, sum wire.Sum) {
 	}
 }
 
-// keepStep holds back a lane that is ahead, while the other waits for the
-// same wire. TCP may share that wire unevenly for long, and the hosts below,
-// which give each lane half of theirs, could never make up for it.
-func (o *Origin) keepStep(ctx context.Context, index int, conn *wire.Conn) {
-	const maxLead, pause = 1, time.Millisecond
-	for lane := index % tree.Lanes; ctx.Err() == nil; time.Sleep(pause) {
+// keepStep holds back a lane that is ahead while the other waits for the wire,
+// and reports whether it did. TCP may share a wire unevenly for long, and the
+// hosts below, which give each lane half of theirs, could never make up for it.
+//
+// The lane rests no longer than its last chunk took to leave, so it keeps half
+// of the wire. If the other is held up by a slow host, that then stands out.
+func (o *Origin) keepStep(ctx context.Context, index int, conn *wire.Conn) (held bool) {
+	for lane, rests := index%tree.Lanes, 0; ctx.Err() == nil; held = true {
 		o.mu.Lock()
 		o.latest[lane] = conn
-		other, lead := o.latest[1-lane], index/tree.Lanes-o.summed[1-lane]
+		other, ahead := o.latest[1-lane], index/tree.Lanes > o.summed[1-lane]
 		o.mu.Unlock()
-		if lead < maxLead || other == nil || !other.Queued() {
-			return
+		if conn.Queued() {
+			rests++
+		} else {
+			rests--
 		}
+		if !ahead || rests < 0 || other == nil || !other.Queued() {
+			break
+		}
+		time.Sleep(time.Millisecond)
 	}
+	return held
 }
 
 func (o *Origin) fail(err error) error {

@@ -50,7 +50,7 @@ func newSession(ctx context.Context, offer wire.Offer, roots store.Roots) (*sess
 	if err := offer.Check(); err != nil {
 		return nil, err
 	}
-	config, err := wire.TLS(offer.Key)
+	config, err := offer.Pass.TLS()
 	if err != nil {
 		return nil, err
 	}

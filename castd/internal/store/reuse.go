@@ -16,10 +16,15 @@ func (c *Cursor) examine(entry int) error {
 	if f.state != unseen {
 		return nil
 	}
+	if e.Parent >= 0 && c.absent == &c.files[e.Parent] {
+		return c.stageEntry(f)
+	}
 	var stat unix.Stat_t
 	folder, err := c.openFolder(e.Parent)
 	if err == nil {
 		err = unix.Fstatat(fd(folder), e.Name, &stat, unix.AT_SYMLINK_NOFOLLOW)
+	} else {
+		c.absent = &c.files[e.Parent]
 	}
 	switch {
 	case err != nil: // nothing to reuse; any fault shows itself when the file is written

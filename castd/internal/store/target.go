@@ -109,6 +109,7 @@ func (t *Target) path(entry int) string {
 type Cursor struct {
 	*Target
 	folder, old, new openFile
+	absent           *file // the last folder that the destination was found to lack
 	scratch          []byte
 }
 

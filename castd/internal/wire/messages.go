@@ -65,7 +65,7 @@ func (l Layout) chunks(size int64) int { return int((size + int64(l.Chunk) - 1) 
 type Offer struct {
 	Session string // unique to this transfer and host; feeds give it as the TLS server name
 	Host    string // what the sender calls this host
-	Key     []byte // for feeds
+	Pass    Pass
 	Layout  Layout
 	List    []byte   // the list of files, if it is too short to be worth chunks; Layout.List is then 0
 	Dirs    [][]byte // the folders that files land in; JSON strings hold only UTF-8
@@ -76,7 +76,7 @@ type Offer struct {
 func (o Offer) Check() error {
 	l := o.Layout
 	if l.Chunk < tree.MinChunk || l.Chunk > tree.MaxChunk || l.List < 0 || (l.List == 0) == (len(o.List) == 0) || l.List > MaxList || l.Data < 0 || l.Data > MaxData ||
-		len(o.Dirs) < 1 || len(o.Dirs) > MaxDirs || o.Timeout <= 0 || o.Timeout > MaxTimeout || o.Session == "" || len(o.Key) < 32 {
+		len(o.Dirs) < 1 || len(o.Dirs) > MaxDirs || o.Timeout <= 0 || o.Timeout > MaxTimeout || o.Session == "" || len(o.Pass.Key) < 32 {
 		return errors.New("the offer is past a limit of the protocol")
 	}
 	return nil
