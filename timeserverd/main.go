@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"runtime"
 
 	"github.com/spf13/cobra"
 
@@ -19,6 +20,9 @@ import (
 type options struct{ file, dir string }
 
 func main() {
+	// Every process here mostly passes messages on. One thread does that with
+	// fewer wake-ups than several, and leaves the other cores to the node's jobs.
+	runtime.GOMAXPROCS(1)
 	var o options
 	root := newDaemonCommand(&o)
 	flags := root.PersistentFlags()

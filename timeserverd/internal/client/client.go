@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -34,6 +35,8 @@ type Client struct {
 	ballot   paxos.Ballot
 	calls    map[uint64]*call
 	numbered uint64
+	crowded  bool // the last reply came with others
+	flushing bool // a caller is about to send what is queued
 	changed  chan struct{}
 }
 
@@ -104,7 +107,16 @@ func (c *Client) Do(ctx context.Context, request core.Request) (core.Reply, erro
 	c.numbered++
 	id := c.numbered
 	call.request.ID, c.calls[id] = id, call
-	c.send(call)
+	c.queue(call)
+	if !c.flushing {
+		if c.flushing = true; c.crowded { // callers that were answered together ask again together
+			c.mu.Unlock()
+			runtime.Gosched()
+			c.mu.Lock()
+		}
+		c.flushing = false
+		c.flush()
+	}
 	c.mu.Unlock()
 	select {
 	case reply := <-call.reply:
@@ -152,10 +164,15 @@ func (s State) Trouble() error {
 	return errors.New("no majority answers")
 }
 
-func (c *Client) send(call *call) {
+func (c *Client) queue(call *call) {
 	if c.leader != nil {
 		call.request.Ballot = c.ballot
 		c.leader.Queue(&call.request)
+	}
+}
+
+func (c *Client) flush() {
+	if c.leader != nil {
 		c.leader.Flush()
 	}
 }
@@ -180,8 +197,9 @@ func (c *Client) update(change func()) {
 	if conn := c.conns[leader.Node]; conn != c.leader || leader.Ballot != c.ballot {
 		c.state.Leader, c.leader, c.ballot = leader.Node, conn, leader.Ballot
 		for _, id := range slices.Sorted(maps.Keys(c.calls)) {
-			c.send(c.calls[id])
+			c.queue(c.calls[id])
 		}
+		c.flush()
 	}
 	// The peers stay in reach, in case the members that we know of are gone.
 	targets := slices.Clone(c.network.Peers)
@@ -219,11 +237,13 @@ func (c *Client) maintain(ctx context.Context, to paxos.Member) {
 func (c *Client) listen(conn *peer.Conn, name string) error {
 	for {
 		var reply core.Reply
+		crowded := conn.Ready()
 		if err := conn.Receive(&reply); err != nil {
 			return err
 		}
 		if reply.ID != 0 {
 			c.mu.Lock()
+			c.crowded = crowded
 			if call := c.calls[reply.ID]; call != nil {
 				delete(c.calls, reply.ID)
 				call.reply <- reply

@@ -4,6 +4,7 @@ package serve
 
 import (
 	"context"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -67,6 +68,7 @@ func (s *Server) ask(w *waiter, count int64) {
 
 // trip answers those who wait, and reports whether there are more.
 func (s *Server) trip() bool {
+	runtime.Gosched() // for the requests that have arrived to join it
 	s.mu.Lock()
 	batch := s.waiting
 	s.waiting = make([]*waiter, 0, len(batch))
