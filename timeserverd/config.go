@@ -89,7 +89,9 @@ func (s *setup) complete() (key string, err error) {
 		}
 	}
 	if i := slices.IndexFunc(s.peers, isThisMachine); s.Node == "" && i >= 0 {
-		s.Node = s.peers[i].Name
+		if s.Node = s.peers[i].Name; slices.ContainsFunc(s.peers[i+1:], isThisMachine) {
+			return "peers", errors.New("more than one could be this host; set node")
+		}
 	}
 	self, err := parseMember(cmp.Or(s.Node, hostName()))
 	if s.Node = self.Name; s.peers == nil {

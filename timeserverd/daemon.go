@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -177,20 +178,26 @@ func (d *daemon) open(ctx context.Context, crew crew) (err error) {
 
 // watch follows the cluster, and answers systemd, until ctx ends.
 func (d *daemon) watch(ctx context.Context, crew crew, hangups <-chan os.Signal) {
-	watchdog, said := service.Watchdog(), ""
+	watchdog, shown, logged := service.Watchdog(), "", ""
+	var lasted <-chan time.Time // so that a passing election is not logged
 	for {
 		state, news := d.cluster.State()
 		crew.follow(ctx, state.Members)
-		if line := headline(state); line != said {
-			if said = line; d.hostsFile != "" { // the nodes log on their own hosts
-				slog.Info(line)
-			}
+		if line := headline(state); line != shown {
+			shown, lasted = line, time.After(time.Second)
 			service.SetStatus(line)
 		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-news:
+		case <-lasted:
+			if shown != logged && state.Leader == "" {
+				slog.Warn(shown)
+			} else if shown != logged {
+				slog.Info(shown)
+			}
+			logged = shown
 		case <-watchdog:
 			service.Alive()
 		case <-hangups:

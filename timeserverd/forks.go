@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"sync"
 	"syscall"
 	"time"
 
@@ -45,13 +46,15 @@ type forks struct {
 	network *peer.Network
 	cluster *client.Client
 	mesh    peer.Mesh
+	ending  context.Context // the daemon's
+	working sync.RWMutex    // each agent holds it for reading
 }
 
 func (f *forks) muster(context.Context, *setup) error { return nil }
 
 // start returns once each replica has opened its log and its port.
 func (f *forks) start(ctx context.Context, s setup, network *peer.Network, cluster *client.Client) error {
-	f.setup, f.network, f.cluster = s, network, cluster
+	f.setup, f.network, f.cluster, f.ending = s, network, cluster, ctx
 	members := s.peers
 	if s.Node != "" {
 		members = []paxos.Member{{Name: s.Node}}
@@ -78,15 +81,20 @@ func (f *forks) follow(ctx context.Context, members []paxos.Member) {
 
 func (f *forks) wait() { f.mesh.Wait() }
 
-// run keeps one replica alive until ctx has ended and its agent, who needs its
-// vote to give the commands up, has finished. The outcome of the first start
-// goes to started, unless that is nil.
+// run keeps one replica alive until ctx has ended and the agents that are
+// stopping, who need its vote to end their commands in order, have finished.
+// The outcome of the first start goes to started, unless that is nil.
 func (f *forks) run(ctx context.Context, name string, started chan<- error) {
 	needed, dismiss := context.WithCancel(context.Background())
 	defer func() { <-needed.Done() }()
 	go func() {
+		defer dismiss()
+		f.working.RLock()
 		agent.Run(ctx, f.cluster, name)
-		dismiss()
+		if f.working.RUnlock(); f.ending.Err() != nil {
+			f.working.Lock()
+			defer f.working.Unlock()
+		}
 	}()
 	settings := replica.Settings{Name: name, State: f.State, Network: f.network.Settings}
 	if f.Node == "" {

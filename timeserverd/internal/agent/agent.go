@@ -21,6 +21,7 @@ import (
 	"spoolkit/timeserverd/internal/client"
 	"spoolkit/timeserverd/internal/core"
 	"spoolkit/timeserverd/internal/keep"
+	"spoolkit/timeserverd/internal/paxos"
 )
 
 const (
@@ -42,6 +43,9 @@ func Run(ctx context.Context, cluster *client.Client, node string) {
 	a := agent{node: node, runs: map[uint64]*run{}, wake: make(chan struct{}, 1)}
 	session := rand.Uint64() | 1
 	for {
+		if len(a.runs) == 0 { // the many nodes that are not members have nothing to say
+			cluster.Await(ctx, func(s client.State) bool { return slices.Contains(paxos.Names(s.Members), node) })
+		}
 		_, news := cluster.State()
 		report := keep.Report{Node: node, Session: session, Draining: ctx.Err() != nil}
 		live := false

@@ -4,7 +4,6 @@ import (
 	"container/heap"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"spoolkit/timeserverd/internal/clock"
@@ -239,14 +238,8 @@ func (w *world) write(h *host, write paxos.Write) {
 		takes = w.upTo(300 * ms)
 	}
 	land := func() {
-		if h.run != run {
-			return
-		}
-		if h.disk.Vows = write.Vows; write.Checkpoint != nil {
-			h.disk.Checkpoint, h.disk.First, h.disk.Records = write.Checkpoint, write.Checkpoint.Instance+1, nil
-		}
-		if write.Records != nil {
-			h.disk.Records = append(slices.Clip(h.disk.Records[:write.First-h.disk.First]), write.Records...)
+		if h.run == run && !h.disk.Add(write) {
+			w.failf("%s leaves a gap before instance %d", h.name, write.First)
 		}
 	}
 	written := func() { w.visit(h, run, func() { h.replica.Written() }) }

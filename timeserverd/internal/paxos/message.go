@@ -109,6 +109,35 @@ type Write struct {
 	Records    []Record
 }
 
+// Code implements codec.Coder.
+func (w *Write) Code(c *codec.Codec) {
+	w.Vows.Code(c)
+	whole := w.Checkpoint != nil
+	if codec.Bool(c, &whole); whole {
+		if w.Checkpoint == nil {
+			w.Checkpoint = new(Checkpoint)
+		}
+		w.Checkpoint.Code(c)
+	}
+	codec.Int(c, &w.First)
+	codec.List(c, &w.Records)
+}
+
+// Add makes a change to what a disk holds, unless it would leave a gap.
+func (w *Write) Add(change Write) bool {
+	if change.Checkpoint != nil {
+		*w = Write{Checkpoint: change.Checkpoint, First: change.First}
+	}
+	if kept := change.First - w.First; change.Records != nil {
+		if kept > uint64(len(w.Records)) {
+			return false
+		}
+		w.Records = append(w.Records[:kept], change.Records...)
+	}
+	w.Vows = change.Vows
+	return true
+}
+
 // Kind says what a Message is for.
 type Kind uint8
 

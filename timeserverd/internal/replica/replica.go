@@ -26,7 +26,7 @@ import (
 )
 
 const (
-	minLog = 512 << 10
+	minLog = 1 << 20
 	maxLog = 32 << 20
 )
 
@@ -83,7 +83,8 @@ func Start(ctx context.Context, settings Settings) (*Replica, error) {
 	}
 	listener, err := network.Listen(r.name)
 	if err != nil {
-		return nil, errors.Join(err, r.store.Close())
+		r.store.Close()
+		return nil, err
 	}
 	r.ctx, r.fail = context.WithCancelCause(ctx)
 	r.mu.Lock()
@@ -140,7 +141,8 @@ func (r *Replica) Wait() error {
 	if errors.Is(err, context.Canceled) {
 		err = nil
 	}
-	return errors.Join(advise(err), r.store.Close())
+	r.store.Close()
+	return advise(err)
 }
 
 // Stalled returns how long the disk has been at its current write.
