@@ -64,7 +64,7 @@ func DecodeKeys[T any](file, source string, into *T) ([]toml.Key, error) {
 	if syntax, ok := errors.AsType[toml.ParseError](err); ok {
 		return nil, &Error{File: file, Line: syntax.Position.Line, Message: syntax.Message}
 	} else if err != nil {
-		if m := mismatch.FindStringSubmatch(err.Error()); m != nil {
+		if m := mismatch().FindStringSubmatch(err.Error()); m != nil {
 			key := strings.Split(m[1], ".")
 			return nil, &Error{File: file, Line: Line(source, key[len(key)-1]), Message: m[1] + ": " + m[2]}
 		}
@@ -86,7 +86,7 @@ func DecodeKeys[T any](file, source string, into *T) ([]toml.Key, error) {
 	return meta.Keys(), nil
 }
 
-var mismatch = regexp.MustCompile(`\(last key "(.*?)"\): (.*)`)
+var mismatch = text.Pattern(`\(last key "(.*?)"\): (.*)`)
 
 // Line returns the first line of source that sets key, or 0.
 func Line(source, key string) int {
@@ -102,14 +102,14 @@ func Line(source, key string) int {
 }
 
 // opaque matches the parts of TOML in which brackets and dots mean nothing.
-var opaque = regexp.MustCompile(`(?s:"""(?:\\.|[^\\])*?"{3,5}|'''.*?'{3,5})|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|#.*`)
+var opaque = text.Pattern(`(?s:"""(?:\\.|[^\\])*?"{3,5}|'''.*?'{3,5})|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|#.*`)
 
 // tooCostly returns the line on which source passes a limit, and which; or 0.
 func tooCostly(source string) (line int, excess string) {
 	if len(source) <= maxKeyBytes && strings.Count(source, "[")+strings.Count(source, "{")+strings.Count(source, ".") <= maxNesting {
 		return 0, ""
 	}
-	bare := opaque.ReplaceAllStringFunc(source, func(s string) string {
+	bare := opaque().ReplaceAllStringFunc(source, func(s string) string {
 		if s[0] == '#' {
 			return ""
 		}

@@ -2,10 +2,11 @@ package config
 
 import (
 	"errors"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
+
+	"spoolkit/internal/text"
 )
 
 // The messages never quote the value, which may be a misplaced password.
@@ -31,9 +32,9 @@ func (d *Duration) UnmarshalText(word []byte) error {
 }
 
 var (
-	clockForm = regexp.MustCompile(`^(?:(\d+)-)?(\d+):([0-5]?\d):([0-5]?\d)$`)
-	unitForm  = regexp.MustCompile(`^(\d+(?:\.\d+)?) *(ms|s|m|h|d) *`)
-	plainForm = regexp.MustCompile(`^\d+(\.\d+)?$`)
+	clockForm = text.Pattern(`^(?:(\d+)-)?(\d+):([0-5]?\d):([0-5]?\d)$`)
+	unitForm  = text.Pattern(`^(\d+(?:\.\d+)?) *(ms|s|m|h|d) *`)
+	plainForm = text.Pattern(`^\d+(\.\d+)?$`)
 	units     = map[string]time.Duration{"ms": time.Millisecond, "s": time.Second, "m": time.Minute, "h": time.Hour, "d": day}
 )
 
@@ -41,14 +42,14 @@ var (
 // [DAYS-]HH:MM:SS. It refuses zero and more than ten years.
 func ParseDuration(word string) (time.Duration, error) {
 	word = strings.ToLower(strings.TrimSpace(word))
-	if m := clockForm.FindStringSubmatch(word); m != nil {
+	if m := clockForm().FindStringSubmatch(word); m != nil {
 		word = "0" + m[1] + "d" + m[2] + "h" + m[3] + "m" + m[4] + "s"
-	} else if plainForm.MatchString(word) {
+	} else if plainForm().MatchString(word) {
 		word += "s"
 	}
 	var sum float64
 	for word != "" {
-		m := unitForm.FindStringSubmatch(word)
+		m := unitForm().FindStringSubmatch(word)
 		if m == nil {
 			return 0, errDuration
 		}
@@ -81,11 +82,11 @@ func FormatDuration(d time.Duration) string {
 // powers of 1024.
 type Size int64
 
-var sizeForm = regexp.MustCompile(`^(\d+(?:\.\d+)?) *(?:([kmgt])i?)?b?$`)
+var sizeForm = text.Pattern(`^(\d+(?:\.\d+)?) *(?:([kmgt])i?)?b?$`)
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (s *Size) UnmarshalText(word []byte) error {
-	m := sizeForm.FindStringSubmatch(strings.ToLower(strings.TrimSpace(string(word))))
+	m := sizeForm().FindStringSubmatch(strings.ToLower(strings.TrimSpace(string(word))))
 	if m == nil {
 		return errSize
 	}

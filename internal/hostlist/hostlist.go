@@ -15,7 +15,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"regexp"
 	"strconv"
 	"strings"
 
@@ -54,7 +53,7 @@ func Load(path string) ([]Host, error) {
 	return Parse(path, source)
 }
 
-var groupLine = regexp.MustCompile(`^\[ *([A-Za-z_][\w.-]*) *\]$`)
+var groupLine = text.Pattern(`^\[ *([A-Za-z_][\w.-]*) *\]$`)
 
 // Parse reads a list of hosts, keeping their order. File is for messages.
 func Parse(file, source string) ([]Host, error) {
@@ -65,7 +64,7 @@ func Parse(file, source string) ([]Host, error) {
 		number++
 		line, _, _ = strings.Cut(line, "#")
 		line = strings.TrimSpace(line)
-		if m := groupLine.FindStringSubmatch(line); m != nil {
+		if m := groupLine().FindStringSubmatch(line); m != nil {
 			group = m[1]
 			continue
 		}
@@ -90,12 +89,12 @@ func Parse(file, source string) ([]Host, error) {
 	return hosts, nil
 }
 
-var looseSign = regexp.MustCompile(`\s*=\s*|\s+:\s+|\s+:\b|\b:\s+`)
+var looseSign = text.Pattern(`\s*=\s*|\s+:\s+|\s+:\b|\b:\s+`)
 
 func parseLine(line string, room int) ([]Host, error) {
 	var hosts []Host
 	options := map[string]string{}
-	for word := range strings.FieldsSeq(looseSign.ReplaceAllStringFunc(line, strings.TrimSpace)) {
+	for word := range strings.FieldsSeq(looseSign().ReplaceAllStringFunc(line, strings.TrimSpace)) {
 		if key, value, isOption := strings.Cut(word, "="); isOption {
 			options[strings.ReplaceAll(strings.ToLower(key), "_", "-")] = value
 			continue
@@ -129,7 +128,7 @@ func applyOptions(hosts []Host, options map[string]string) error {
 		}
 	}
 	addr := options["ifhn"]
-	if _, err := netip.ParseAddr(addr); err != nil && addr != "" && !validName.MatchString(addr) {
+	if _, err := netip.ParseAddr(addr); err != nil && addr != "" && !validName().MatchString(addr) {
 		return fmt.Errorf("ifhn %q is not an address", addr)
 	}
 	delete(options, "ifhn")
@@ -146,13 +145,13 @@ func applyOptions(hosts []Host, options map[string]string) error {
 }
 
 // validName keeps out whatever ssh or a shell could read as more than a name.
-var validName = regexp.MustCompile(`^\w[\w.-]{0,252}$`)
+var validName = text.Pattern(`^\w[\w.-]{0,252}$`)
 
 // parseItem reads [user@]name[:slots], where name may hold ranges.
 func parseItem(item string, room int) ([]Host, error) {
 	var host Host
 	if user, rest, found := strings.Cut(item, "@"); found {
-		if !validName.MatchString(user) {
+		if !validName().MatchString(user) {
 			return nil, fmt.Errorf("%q is not a user's name", user)
 		}
 		host.User, item = user, rest
@@ -175,7 +174,7 @@ func parseItem(item string, room int) ([]Host, error) {
 	for i, name := range names {
 		if _, notNumber := strconv.Atoi(name); notNumber == nil {
 			return nil, fmt.Errorf("%s is not a host; for a count, write host:%[1]s", name)
-		} else if !validName.MatchString(name) {
+		} else if !validName().MatchString(name) {
 			return nil, fmt.Errorf("%q is not a host's name", name)
 		}
 		host.Name = name
@@ -189,7 +188,7 @@ func ipv6(word string) (string, bool) {
 		word = word[1 : len(word)-1]
 	}
 	addr, err := netip.ParseAddr(word)
-	return addr.String(), err == nil && addr.Is6() && (addr.Zone() == "" || validName.MatchString(addr.Zone()))
+	return addr.String(), err == nil && addr.Is6() && (addr.Zone() == "" || validName().MatchString(addr.Zone()))
 }
 
 func parseSlots(word string) (int, error) {

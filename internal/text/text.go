@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf8"
 
@@ -43,6 +45,12 @@ func ReadFile(path string) (string, error) {
 		return "", fmt.Errorf("%s: larger than 1 MiB", path)
 	}
 	return Decode(data), nil
+}
+
+// Pattern returns a regular expression that is compiled at its first use.
+// Compiling them all at start-up would be most of a short command's time.
+func Pattern(expression string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })
 }
 
 // Printable returns s as one line that cannot steer a terminal: control

@@ -5,11 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strings"
 
 	"golang.org/x/text/unicode/norm"
+
+	"spoolkit/internal/text"
 )
 
 const maxClass = 10_000
@@ -17,8 +18,8 @@ const maxClass = 10_000
 // The headings of the two columns. The login's are in order of preference.
 var (
 	loginHeadings   = []string{"login", "uslogin", "loginname", "username", "user", "userid", "account", "utente", "name"}
-	passwordHeading = regexp.MustCompile(`^(us|initial|new)?(passwords?|passwd|pass|pwd|pw)$`)
-	notLetters      = regexp.MustCompile(`\PL`)
+	passwordHeading = text.Pattern(`^(us|initial|new)?(passwords?|passwd|pass|pwd|pw)$`)
+	notLetters      = text.Pattern(`\PL`)
 )
 
 // record is a row that is not empty, without the space around its cells.
@@ -76,10 +77,10 @@ func (r record) headings() (login, password int) {
 	words := make([]string, len(r.cells))
 	for i, cell := range r.cells {
 		if !strings.ContainsAny(cell, "0123456789") { // user1 and pass1 are no headings
-			words[i] = notLetters.ReplaceAllString(strings.ToLower(cell), "")
+			words[i] = notLetters().ReplaceAllString(strings.ToLower(cell), "")
 		}
 	}
-	password = slices.IndexFunc(words, passwordHeading.MatchString)
+	password = slices.IndexFunc(words, passwordHeading().MatchString)
 	for _, heading := range loginHeadings {
 		if login = slices.Index(words, heading); login >= 0 {
 			break

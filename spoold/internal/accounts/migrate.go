@@ -5,11 +5,11 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
+	"spoolkit/internal/text"
 	schema "spoolkit/sql"
 )
 
@@ -117,8 +117,8 @@ func adopt(ctx context.Context, pool *sql.DB) error {
 		steps = append(steps, "ALTER TABLE "+quoted(link[0])+" DROP FOREIGN KEY "+quoted(link[1]))
 	}
 	for _, statement := range schema.Statements(1) {
-		table := tableName.FindStringSubmatch(statement)[1]
-		changes, err := changesTo(ctx, pool, table, columnLine.FindAllStringSubmatch(statement, -1))
+		table := tableName().FindStringSubmatch(statement)[1]
+		changes, err := changesTo(ctx, pool, table, columnLine().FindAllStringSubmatch(statement, -1))
 		if err != nil {
 			return err
 		} else if len(changes) > 0 {
@@ -134,8 +134,8 @@ func adopt(ctx context.Context, pool *sql.DB) error {
 }
 
 var (
-	tableName  = regexp.MustCompile(`EXISTS (\w+)`)
-	columnLine = regexp.MustCompile(`(?m)^ +(\w+_\w+) +((\w+)(?:\((\d+)\))?) (NOT NULL|NULL)`)
+	tableName  = text.Pattern(`EXISTS (\w+)`)
+	columnLine = text.Pattern(`(?m)^ +(\w+_\w+) +((\w+)(?:\((\d+)\))?) (NOT NULL|NULL)`)
 )
 
 // column is a column as the server describes it.

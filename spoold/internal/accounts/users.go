@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -16,13 +15,13 @@ import (
 type User struct{ Login, Password string }
 
 var (
-	loginForm  = regexp.MustCompile(`^[\pL\pN_][\pL\pN_.@+'-]{0,59}$`)
-	resultName = regexp.MustCompile(`\.(log|res|d|old)$`)
+	loginForm  = text.Pattern(`^[\pL\pN_][\pL\pN_.@+'-]{0,59}$`)
+	resultName = text.Pattern(`\.(log|res|d|old)$`)
 )
 
 // validLogin reports whether a login can name a folder that lies among results.
 func validLogin(login string) bool {
-	return loginForm.MatchString(login) && !resultName.MatchString(login)
+	return loginForm().MatchString(login) && !resultName().MatchString(login)
 }
 
 const loginRule = "a login is up to 60 letters, digits and _ . @ + ' -, starts with a letter or digit, and does not end in .log, .res, .d or .old"

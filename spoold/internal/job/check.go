@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -29,9 +28,9 @@ const (
 )
 
 var (
-	identifier  = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]{0,254}$`)
-	axisName    = regexp.MustCompile(`^\pL[\pL\pN_-]{0,63}$`)
-	placeholder = regexp.MustCompile(`\{\pL[\pL\pN_-]{0,63}\}`)
+	identifier  = text.Pattern(`^[A-Za-z_][A-Za-z0-9_]{0,254}$`)
+	axisName    = text.Pattern(`^\pL[\pL\pN_-]{0,63}$`)
+	placeholder = text.Pattern(`\{\pL[\pL\pN_-]{0,63}\}`)
 )
 
 // Check returns an *Error if s passes a limit or contradicts itself.
@@ -128,7 +127,7 @@ func (s Spec) checkTexts() *Error {
 		}
 	}
 	for name := range s.Env {
-		if !identifier.MatchString(name) || strings.HasPrefix(name, "SPOOLD_") {
+		if !identifier().MatchString(name) || strings.HasPrefix(name, "SPOOLD_") {
 			return badKey("env", "a variable's name is letters, digits and _, and starts with no digit and not with SPOOLD_; rename it")
 		}
 	}
@@ -160,7 +159,7 @@ func (s Spec) checkPoints() *Error {
 	seen := map[string]bool{}
 	for _, axis := range s.axes() {
 		switch {
-		case !axisName.MatchString(axis.Name):
+		case !axisName().MatchString(axis.Name):
 			return badKey("sweep", "a parameter's name is a letter and then up to 63 letters, digits, _ or -; rename it")
 		case seen[axis.Name]:
 			return badKey("sweep", "a parameter is named twice, or is called ranks or run in a scaling study; rename it")
@@ -185,7 +184,7 @@ func (s Spec) checkPlaceholders() *Error {
 	s.rewritten(func(t string) string {
 		size := len(t)
 		if len(widest) > 0 {
-			for _, name := range placeholder.FindAllString(t, -1) {
+			for _, name := range placeholder().FindAllString(t, -1) {
 				width, known := widest[name]
 				size += width
 				used[name], stray = true, stray || !known

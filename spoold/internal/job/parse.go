@@ -2,7 +2,6 @@ package job
 
 import (
 	"path"
-	"regexp"
 	"strings"
 
 	"spoolkit/internal/config"
@@ -37,7 +36,7 @@ func (l line) comment() bool { return l.text[0] == '#' }
 
 func (l line) fault(message string) *Error { return &Error{Line: l.number, Message: message} }
 
-var tomlStart = regexp.MustCompile(`^(\[|["']?[\w.-]+["']?\s*=)`)
+var tomlStart = text.Pattern(`^(\[|["']?[\w.-]+["']?\s*=)`)
 
 // Parse reads a job file of any form. Every error is an *Error.
 func Parse(data []byte) (File, error) {
@@ -81,7 +80,7 @@ func parse(data []byte) (File, *Error) {
 	for i, l := range lines {
 		if l.comment() {
 			continue
-		} else if tomlStart.MatchString(l.text) {
+		} else if tomlStart().MatchString(l.text) {
 			return parseTOML(source)
 		}
 		return parseLines(lines[i:])

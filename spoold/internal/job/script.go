@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"unicode"
 
 	"spoolkit/internal/config"
+	"spoolkit/internal/text"
 )
 
 const (
@@ -223,14 +223,14 @@ func (s *script) setTitle(title string) error {
 	return nil
 }
 
-var noLimit = regexp.MustCompile(`^(0+[dhms])+$`)
+var noLimit = text.Pattern(`^(0+[dhms])+$`)
 
 // setTimeout takes a sum such as 1h30m. Every job has a timeout, so a request
 // for none is ignored.
 func (s *script) setTimeout(option, sum string) error {
 	var timeout time.Duration
 	var err error
-	if noLimit.MatchString(sum) {
+	if noLimit().MatchString(sum) {
 		s.ignore(option + " with no limit")
 	} else if timeout, err = config.ParseDuration(sum); err != nil {
 		return errors.New("the time limit is not a length of time; write it like 01:30:00")
@@ -266,7 +266,7 @@ func inUnits(word string, layouts ...string) (sum string) {
 	return sum
 }
 
-var arrayPiece = regexp.MustCompile(`^(\d{1,9})(?:-(\d{1,9})(?::(\d{1,9}))?)?$`)
+var arrayPiece = text.Pattern(`^(\d{1,9})(?:-(\d{1,9})(?::(\d{1,9}))?)?$`)
 
 // setArray reads indexes such as 0-15:4,20%2.
 func (s *script) setArray(indexes string) error {
@@ -277,7 +277,7 @@ func (s *script) setArray(indexes string) error {
 	wrong := fmt.Errorf("an array is up to %d indexes or rising ranges; write it like 1-100 or 0-15:4,20", maxArrayPieces)
 	axis := Axis{Name: "index"}
 	for piece := range strings.SplitSeq(indexes, ",") {
-		m := arrayPiece.FindStringSubmatch(piece)
+		m := arrayPiece().FindStringSubmatch(piece)
 		if m == nil || len(axis.Ranges) == maxArrayPieces {
 			return wrong
 		}

@@ -2,9 +2,10 @@ package job
 
 import (
 	"errors"
-	"regexp"
 	"strconv"
 	"strings"
+
+	"spoolkit/internal/text"
 )
 
 func (v value) sweep(parameters []string) (axes []Axis, err error) {
@@ -52,7 +53,7 @@ func (v value) axis(name string) (Axis, error) {
 	return Axis{Name: name, Ranges: []Range{r}}, err
 }
 
-var decimal = regexp.MustCompile(`^\s*(-?)(\d{1,18})(?:\.(\d{1,17}))?\s*$`)
+var decimal = text.Pattern(`^\s*(-?)(\d{1,18})(?:\.(\d{1,17}))?\s*$`)
 
 // newRange returns the numbers from one bound up or down to the other, both
 // included. A first bound with leading zeros sets the width of all.
@@ -60,7 +61,7 @@ func newRange(from, to, step string) (Range, error) {
 	var r Range
 	var parts [3][]string
 	for i, word := range []string{from, to, step} {
-		if parts[i] = decimal.FindStringSubmatch(word); parts[i] == nil {
+		if parts[i] = decimal().FindStringSubmatch(word); parts[i] == nil {
 			return r, errAxis
 		}
 		r.Decimals = max(r.Decimals, len(parts[i][3]))
