@@ -1,6 +1,7 @@
 package main
 
 import (
+	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,6 +15,11 @@ import (
 
 	"spoolkit/internal/lab"
 )
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "5") // they mostly wait; the command line may still say otherwise
+	m.Run()
+}
 
 // Each script is a user's session with a spool of four slots in $WORK. Beside
 // testscript's own commands it has:

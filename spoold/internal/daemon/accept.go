@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
-	"slices"
 	"strconv"
 	"time"
 
@@ -67,8 +65,7 @@ func (d *daemon) add(a *arrival) (*queue.Job, error) {
 	}
 	d.queue.Apply(queue.Change{Accept: j, Claim: claim})
 	d.database.touch(j)
-	superseded := j.Superseded
-	d.soon(func() { d.clearWay(claim, a.claim, superseded || d.displace(j, claim) == nil) })
+	d.clearWay(claim, a.claim, false)
 	if a.refusal != nil {
 		slog.Info("rejected", "job", j.ID, "name", j.Name, "user", owner.User, "reason", a.refusal)
 		d.endUnstarted(j, outbox.Verdict{State: outbox.Rejected, Reason: a.refusal.Error()})
@@ -78,55 +75,51 @@ func (d *daemon) add(a *arrival) (*queue.Job, error) {
 	return j, nil
 }
 
-// displace moves the results that bear a new job's name out of its way.
-func (d *daemon) displace(j *queue.Job, claim *queue.Claim) error {
-	place := d.namePlace(j)
-	if claim.Previous != 0 {
-		place.Hide()
+// clearWay moves the results that bear a new job's name out of its way, and
+// then takes its file out of IN.
+func (d *daemon) clearWay(claim *queue.Claim, file *inbox.Claim, resumed bool) {
+	displaced := false
+	plan := func(again bool) func() error {
+		displace := d.displacement(claim, again || resumed)
+		return func() error {
+			if !displaced {
+				if err := displace(); err != nil {
+					return err
+				}
+			}
+			if displaced = true; file == nil {
+				return nil
+			}
+			step.Reached("displaced")
+			return d.inbox.Remove(*file)
+		}
 	}
-	if j.Resumes {
-		return place.Displace(claim.Previous, outbox.Log, outbox.Res)
-	}
-	// The log goes last, since it gives the others their number after a crash.
-	return place.Displace(claim.Previous, outbox.Res, outbox.Dir, outbox.Log)
+	d.addChore(&chore{plan: plan, done: func() { d.batch.Claims = append(d.batch.Claims, claim.ID) }})
 }
 
-// displaceAgain is displace for when the job's own results may be there by now.
-func (d *daemon) displaceAgain(claim *queue.Claim) error {
+// displacement returns the first half of clearWay. With again, the results
+// that bear the name may by now be the job's own.
+func (d *daemon) displacement(claim *queue.Claim, again bool) func() error {
 	j := d.queue.Job(claim.ID)
 	if j == nil || j.Superseded {
-		return nil
+		return func() error { return nil }
 	}
-	if id := d.namePlace(j).Head().ID; id == j.ID || id == 0 && j.Progress != nil && !j.Progress.Started.IsZero() {
-		return nil
+	// The log goes last, since it gives the others their number after a crash.
+	place, suffixes := d.namePlace(j), []string{outbox.Res, outbox.Dir, outbox.Log}
+	if j.Resumes {
+		suffixes = []string{outbox.Res, outbox.Log}
 	}
-	return d.displace(j, claim)
-}
-
-// clearWay takes a job's file out of IN, once earlier results are displaced.
-func (d *daemon) clearWay(claim *queue.Claim, file *inbox.Claim, displaced bool) {
-	d.addChore(func() (err error) {
-		if !displaced {
-			err = d.displaceAgain(claim)
+	hasResults := j.Final != nil || !j.Resumes && j.Progress != nil && j.Progress.Ended > 0
+	return func() error {
+		if again {
+			if id := place.Head().ID; id == claim.ID || id == 0 && hasResults {
+				return nil
+			}
 		}
-		if displaced = err == nil; displaced && file != nil {
-			step.Reached("displaced")
-			err = d.inbox.Remove(*file)
+		if claim.Previous != 0 {
+			place.Hide()
 		}
-		if err == nil {
-			d.batch.Claims = append(d.batch.Claims, claim.ID)
-		}
-		return err
-	})
-}
-
-func (d *daemon) resumeClaims() {
-	for _, id := range slices.Sorted(maps.Keys(d.queue.Claims)) {
-		claim := d.queue.Claims[id]
-		if claim.File != nil {
-			d.inbox.Hold(claim.File.Key)
-		}
-		d.clearWay(claim, claim.File, d.displaceAgain(claim) == nil)
+		return place.Displace(claim.Previous, suffixes...)
 	}
 }
 
@@ -142,5 +135,5 @@ func (d *daemon) cancelByFile(claim inbox.Claim, uid int, doubt error) {
 		slog.Info("a file cancels nothing", "file", claim.Name, "uid", uid, "reason", err)
 	}
 	claim.Reject = err != nil
-	d.then(func() { d.addChore(func() error { return d.inbox.Remove(claim) }) })
+	d.addChore(&chore{plan: func(bool) func() error { return func() error { return d.inbox.Remove(claim) } }})
 }

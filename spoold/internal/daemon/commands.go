@@ -107,7 +107,11 @@ func (d *daemon) submit(uid int, request *control.Request) (control.Response, er
 	var j *queue.Job
 	if err := d.change(func() (err error) { j, err = d.add(a); return err }); err != nil {
 		return control.Response{}, err
-	} else if a.refusal != nil {
+	}
+	if !a.numbered { // a script may now look for its log, and must not find an earlier one
+		_ = d.afterChores() // the job is safe even if the daemon stops
+	}
+	if a.refusal != nil {
 		return control.Response{}, badInput("job %d is rejected: %w", j.ID, a.refusal)
 	}
 	return control.Response{ID: j.ID}, nil
@@ -163,7 +167,7 @@ func (d *daemon) tail(j *queue.Job, point int) (control.Response, error) {
 		return control.Response{}, badInput("job %d has %d points", j.ID, j.Points)
 	}
 	point = max(0, point-1)
-	return d.respond(func() control.Response {
+	response, err := d.respond(func() control.Response {
 		view := *j
 		view.Superseded = j.Superseded || j.Published && d.place(j).Head().ID != j.ID
 		place, record := d.pointPlace(&view, point), outbox.Record{ID: j.ID, Verdict: outbox.Verdict{State: outbox.Waiting}}
@@ -178,6 +182,7 @@ func (d *daemon) tail(j *queue.Job, point int) (control.Response, error) {
 		}
 		return control.Response{Records: []outbox.Record{record}, Paths: paths}
 	})
+	return response, cmp.Or(err, d.afterChores())
 }
 
 // steerAll changes all of the jobs, or none.

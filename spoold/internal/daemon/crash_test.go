@@ -158,5 +158,6 @@ func TestThousandJobsThroughFiftyKills(t *testing.T) {
 		s.equal(s.read(fmt.Sprintf("out/%d.res", i)), fmt.Sprintln(i))
 	}
 	s.equal(s.sh("root", `sort -n $N/runs`), s.sh("root", "seq 0 999"))
-	s.equal(s.sh("root", `ls out | grep -cv queue.txt; ls out/.work; cat out/*.log | grep ^id: | sort -u | wc -l`), "2000\nlock\n1000")
+	s.equal(s.sh("root", `ls out | grep -cv queue.txt; cat out/*.log | grep ^id: | sort -u | wc -l`), "2000\n1000")
+	s.until("root", `[ "$(ls out/.work)" = lock ]`)
 }

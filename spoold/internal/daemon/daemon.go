@@ -10,6 +10,7 @@
 //	after.go    dependencies
 //	start.go    from the scheduler to a supervisor
 //	finish.go   from a supervisor to OUT
+//	chores.go   the work on IN and OUT, in order
 //	sweep.go    a sweep's table, and retries
 //	settle.go   from OUT into history
 package daemon
@@ -18,8 +19,10 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -46,6 +49,7 @@ type daemon struct {
 	database *database // nil without one
 	calls    chan func()
 	arrivals chan *arrival
+	worked   chan []*chore
 	aside    sync.WaitGroup // goroutines that shutdown waits for
 
 	// The loop owns the rest.
@@ -61,6 +65,7 @@ type daemon struct {
 	ends      map[uint64]chan struct{}
 	unfiled   map[uint64]int // for each job, the results that are not yet in OUT
 	agenda
+	errands
 	dependencies
 	settlement
 	pauses
@@ -75,7 +80,7 @@ func Run(ctx context.Context, source settings.Source, reload <-chan os.Signal) e
 		return service.WithStatus(service.BadConfig, err)
 	}
 	d := &daemon{ctx: ctx, source: source, inbox: inbox.New(c.In, c.Database != nil), history: queue.HistoryIn(c.State),
-		calls: make(chan func(), 64), arrivals: make(chan *arrival, maxArrivals), scheduler: schedule.New(false),
+		calls: make(chan func(), 64), worked: make(chan []*chore, 1), arrivals: make(chan *arrival, maxArrivals), scheduler: schedule.New(false),
 		runs: map[*supervise.Supervisor]*running{}, byKey: map[schedule.Key]*running{}, misses: map[schedule.Key]int{},
 		specs: map[uint64]job.Spec{}, ends: map[uint64]chan struct{}{}, unfiled: map[uint64]int{}}
 	d.dependents, d.monitor = map[uint64][]*queue.Job{}, cluster.NewMonitor(d.probeLogin)
@@ -113,7 +118,13 @@ func Run(ctx context.Context, source settings.Source, reload <-chan os.Signal) e
 
 // resume takes up whatever an earlier daemon left, as queue's table says.
 func (d *daemon) resume() {
-	d.resumeClaims()
+	for _, id := range slices.Sorted(maps.Keys(d.queue.Claims)) {
+		claim := d.queue.Claims[id]
+		if claim.File != nil {
+			d.inbox.Hold(claim.File.Key)
+		}
+		d.clearWay(claim, claim.File, true)
+	}
 	for _, ending := range d.queue.Endings() {
 		d.publish(ending, true)
 	}
@@ -148,8 +159,11 @@ func (d *daemon) shutDown() error {
 	for len(d.calls) > 0 {
 		(<-d.calls)()
 	}
-	for d.commit() && len(d.chores) > 0 {
-		d.doChores()
+	for d.commit() && (d.working || len(d.chores) > 0) {
+		if !d.working {
+			d.handOver()
+		}
+		d.takeBack(<-d.worked)
 	}
 	if batch := d.takeBatch(); d.unwritten == nil {
 		d.settled(batch, d.makeDurable(batch))

@@ -39,11 +39,9 @@ func (d *daemon) finish(r *running, outcome *supervise.Outcome) {
 	delete(d.byKey, key)
 	d.scheduler.Finish(key)
 	d.pool.Reuse(r.supervisor)
-	d.then(func() {
-		if d.pool.Release(r.supervisor); r.shown {
-			d.pointPlace(j, r.Point).Hide()
-		}
-	})
+	if d.then(func() { d.pool.Release(r.supervisor) }); r.shown {
+		d.addErrand(d.pointPlace(j, r.Point).Hide)
+	}
 	if outcome != nil && outcome.Host != "" {
 		d.monitor.Doubt(outcome.Host)
 		d.setHosts()
@@ -112,48 +110,50 @@ func (d *daemon) end(j *queue.Job, ending *queue.Ending) {
 }
 
 // publish has a result moved to OUT, once its ending is committed.
-func (d *daemon) publish(ending *queue.Ending, again bool) {
+func (d *daemon) publish(ending *queue.Ending, resumed bool) {
 	j := d.queue.Job(ending.ID)
 	d.unfiled[j.ID]++
-	chore := func() error {
-		err := d.file(j, ending, again)
-		if again = true; err != nil {
-			return fmt.Errorf("the result of job %d: %w", j.ID, err)
-		}
-		step.Reached("published")
+	d.addChore(&chore{plan: func(again bool) func() error { return d.publication(j, ending, again || resumed) }, done: func() {
 		d.batch.Endings = append(d.batch.Endings, ending.Stem)
 		if d.unfiled[j.ID]--; d.unfiled[j.ID] > 0 {
-			return nil
+			return
 		}
 		if delete(d.unfiled, j.ID); j.Final != nil {
 			d.retire(j)
 		}
 		d.review(j)
-		return nil
-	}
-	d.then(func() { d.addChore(chore) })
+	}})
 }
 
-func (d *daemon) file(j *queue.Job, ending *queue.Ending, again bool) error {
-	place := d.place(j)
+// publication returns the work of publish.
+func (d *daemon) publication(j *queue.Job, ending *queue.Ending, again bool) func() error {
+	site, live := d.site(j, ending.Files), d.place(j)
 	if !ending.Whole {
-		place = d.pointPlace(j, ending.Point)
+		live = d.pointPlace(j, ending.Point)
 	}
-	if again {
-		place.Hide()
-	}
+	place := live
 	if ending.Try > 0 {
 		if j.Points == 0 {
 			place = d.namePlace(j)
 		}
 		place = place.Within(outbox.Old, fmt.Sprintf("%d-%d", j.ID, ending.Try))
 	}
-	if len(ending.Plot) > 0 {
-		if err := place.Within(outbox.Dir, "speedup").Put(".svg", ending.Plot); err != nil {
-			return err
+	return func() (err error) {
+		if again {
+			live.Hide()
 		}
+		if len(ending.Plot) > 0 {
+			err = place.Within(outbox.Dir, "speedup").Put(".svg", ending.Plot)
+		}
+		if err == nil {
+			err = place.Publish(site, &ending.Result, again)
+		}
+		if err != nil {
+			return fmt.Errorf("the result of job %d: %w", ending.ID, err)
+		}
+		step.Reached("published")
+		return nil
 	}
-	return place.Publish(d.site(j, ending.Files), &ending.Result, again)
 }
 
 // showOutput links what running jobs have printed into OUT.
@@ -167,5 +167,6 @@ func (d *daemon) showOutput() {
 
 func (d *daemon) showRun(r *running) {
 	r.shown = true
-	d.pointPlace(r.job, r.Point).Show(d.site(r.job, r.Files))
+	place, site := d.pointPlace(r.job, r.Point), d.site(r.job, r.Files)
+	d.addErrand(func() { place.Show(site) })
 }

@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"context"
-	"log/slog"
 	"os"
 	"time"
 
@@ -17,22 +16,12 @@ const (
 	// patience is how long a change that no one waits for may look for a
 	// commit to share.
 	patience = 5 * time.Millisecond
-	// choreTime bounds the chores of one turn.
-	choreTime = 2 * time.Millisecond
 )
 
 // agenda is what the loop has yet to do.
 type agenda struct {
 	effects []func()  // follow the next commit
 	due     time.Time // of that commit
-	chores  []*chore
-	stuck   []*chore // tried again each second
-}
-
-// chore is work on IN or OUT that must be done sooner or later.
-type chore struct {
-	do  func() error
-	err error // of the last try
 }
 
 func (d *daemon) loop(reload <-chan os.Signal) {
@@ -41,7 +30,7 @@ func (d *daemon) loop(reload <-chan os.Signal) {
 	d.tick()
 	for {
 		arrivals := d.arrivals
-		if d.unwritten != nil || len(d.chores) > maxArrivals {
+		if d.unwritten != nil || len(d.chores) >= maxChores {
 			arrivals = nil
 		}
 		select {
@@ -51,6 +40,8 @@ func (d *daemon) loop(reload <-chan os.Signal) {
 			d.accept(a)
 		case act := <-d.calls:
 			act()
+		case chores := <-d.worked:
+			d.takeBack(chores)
 		case <-d.monitor.Changed:
 			d.setHosts()
 		case <-timer.C:
@@ -73,20 +64,25 @@ func (d *daemon) loop(reload <-chan os.Signal) {
 			(<-d.calls)()
 		}
 		d.start()
-		if (len(d.effects) == 0 || !time.Now().Before(d.due)) && d.commit() {
-			d.doChores()
+		if len(d.effects) > 0 && !time.Now().Before(d.due) {
+			d.commit()
 		}
+		wait := time.Hour
 		if len(d.effects) > 0 {
-			timer.Reset(time.Until(d.due))
-		} else if len(d.chores) > 0 && d.unwritten == nil {
-			timer.Reset(0)
+			wait = time.Until(d.due)
 		}
+		if left := time.Until(d.choresDue()); len(d.chores) > 0 && !d.working && left <= 0 {
+			d.handOver()
+		} else if len(d.chores) > 0 && !d.working {
+			wait = min(wait, left)
+		}
+		timer.Reset(wait)
 	}
 }
 
 // tick does what needs no event.
 func (d *daemon) tick() {
-	d.chores, d.stuck = append(d.stuck, d.chores...), nil
+	d.retryChores()
 	d.note(&d.misshapen, d.spool.keep(d.inbox.Shared()))
 	d.cannotStart = nil
 	d.lookAtDisks()
@@ -127,26 +123,6 @@ func (d *daemon) commit() bool {
 		act()
 	}
 	return true
-}
-
-// addChore is for an effect: a chore may rest on nothing that is not committed.
-func (d *daemon) addChore(do func() error) { d.chores = append(d.chores, &chore{do: do}) }
-
-// doChores gives way to a job that has ended, whose slots stand idle meanwhile.
-func (d *daemon) doChores() {
-	for began := time.Now(); len(d.chores) > 0; {
-		c := d.chores[0]
-		d.chores[0], d.chores = nil, d.chores[1:]
-		if err := c.do(); err != nil {
-			if c.err == nil {
-				slog.Warn("held up; trying again each second", "error", err)
-			}
-			c.err, d.stuck = err, append(d.stuck, c)
-		}
-		if len(d.pool.Reports) > 0 && len(d.chores) < maxArrivals || time.Since(began) > choreTime {
-			return
-		}
-	}
 }
 
 // post has act called in the loop, unless the daemon stops first.

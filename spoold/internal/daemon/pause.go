@@ -75,16 +75,8 @@ func (d *daemon) notes() []string {
 	if err := cmp.Or(d.blocked(), d.database.fault()); err != nil {
 		notes = append(notes, "new files wait in IN: "+err.Error())
 	}
-	held, last := 0, error(nil)
-	for _, chores := range [][]*chore{d.chores, d.stuck} {
-		for _, c := range chores {
-			if c.err != nil {
-				held, last = held+1, c.err
-			}
-		}
-	}
-	if held > 0 {
-		notes = append(notes, fmt.Sprintf("%d results or job files cannot be moved: %v", held, last))
+	if d.held > 0 {
+		notes = append(notes, fmt.Sprintf("%d results or job files cannot be moved: %v", d.held, d.heldBy))
 	}
 	return notes
 }

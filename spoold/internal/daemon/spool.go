@@ -78,7 +78,7 @@ func (s *spool) makeOwn(dir string) error {
 	var stat unix.Stat_t
 	if unix.Lstat(dir, &stat) != nil {
 		s.access = access{} // so that keep opens it to users again
-		return cmp.Or(durable.MkdirAll(filepath.Dir(dir), s.mode), durable.MkdirAll(dir, 0o700))
+		return cmp.Or(durable.MkdirAll(filepath.Dir(dir), s.mode), folder.MakeApart(dir))
 	} else if os.Geteuid() == 0 && stat.Uid != 0 {
 		return fmt.Errorf("%s belongs to uid %d; remove it, or give it to root", dir, stat.Uid)
 	}

@@ -125,12 +125,11 @@ func (d *daemon) dispatch(j *queue.Job, next schedule.Start) error {
 	d.queue.Apply(queue.Change{Start: run})
 	d.track(j, run, supervisor)
 	d.database.touch(j)
-	d.then(func() {
-		if supervisor.Start(order); j.Resumes {
-			// Whatever stays in the way is displaced when the point is published.
-			_ = d.pointPlace(j, point).Displace(0, outbox.Res, outbox.Dir, outbox.Log)
-		}
-	})
+	d.then(func() { supervisor.Start(order) })
+	if j.Resumes { // whatever stays in the way is displaced when the point is published
+		place := d.pointPlace(j, point)
+		d.addErrand(func() { _ = place.Displace(0, outbox.Res, outbox.Dir, outbox.Log) })
+	}
 	return nil
 }
 

@@ -150,6 +150,7 @@ func (d *daemon) retry(old *queue.Job) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
+	_ = d.afterChores() // as for submit
 	return id, nil
 }
 

@@ -65,6 +65,15 @@ func (f Folder) Has(name string) bool {
 	return unix.Fstatat(f.fd, name, &stat, unix.AT_SYMLINK_NOFOLLOW) == nil
 }
 
+// Empty reports whether the folder holds nothing. It can be asked only once.
+func (f Folder) Empty() bool {
+	var list [1024]byte
+	size, err := unix.ReadDirent(f.fd, list[:])
+	_, count, _ := unix.ParseDirent(list[:max(0, size)], 1, nil)
+	more, unread := unix.ReadDirent(f.fd, list[:])
+	return err == nil && unread == nil && count+more == 0
+}
+
 // Sub opens a folder in f.
 func (f Folder) Sub(name string) (Folder, error) {
 	fd, err := unix.Openat(f.fd, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)

@@ -3,8 +3,11 @@ package folder
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"spoolkit/internal/durable"
 )
 
 // NoRoom reports whether err comes from a full disk or quota.
@@ -21,6 +24,23 @@ func Room(path string, bytes uint64) error {
 		return fmt.Errorf("%s: %w", path, unix.ENOSPC)
 	}
 	return nil
+}
+
+// MakeApart makes a private folder, and asks ext4 to place it away from its
+// neighbours. New files in it then need not search past the inodes that removed
+// job files have just freed, which can take as long as a short job.
+func MakeApart(path string) error {
+	const topOfHierarchy = 0x20000 // chattr +T
+	parent, err := Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer parent.Close()
+	if flags, err := unix.IoctlGetUint32(parent.fd, unix.FS_IOC_GETFLAGS); err == nil {
+		_ = unix.IoctlSetPointerInt(parent.fd, unix.FS_IOC_SETFLAGS, int(flags|topOfHierarchy)) // only a hint
+		defer func() { _ = unix.IoctlSetPointerInt(parent.fd, unix.FS_IOC_SETFLAGS, int(flags)) }()
+	}
+	return durable.MkdirAll(path, 0o700)
 }
 
 // Networked reports whether other machines can write below path unseen.

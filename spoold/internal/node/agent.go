@@ -37,7 +37,7 @@ func Agent() error {
 	cgroup := n.cgroup
 	leave := func() { // must not wait for the connection, which may be stuck
 		RemoveCgroup(cgroup)
-		killAll(func() []int { return descendants(nil) })
+		killAll(func() []int { return n.family.descendants(nil) })
 		os.Exit(0)
 	}
 	silence := time.AfterFunc(IdleSilence, leave)

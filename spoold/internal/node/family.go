@@ -16,34 +16,27 @@ import (
 // family is this process's descendants. The process adopts their orphans, so
 // none can leave by detaching.
 type family struct {
-	born chan struct{} // wakes the reaper
-
 	mu    sync.Mutex // held from a fork until its entry is made
 	exits map[int]func(Status)
 }
 
 func newFamily() *family {
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) // Linux has had it since 3.4
-	f := &family{born: make(chan struct{}, 1), exits: map[int]func(Status){}}
-	go f.reap()
-	return f
+	return &family{exits: map[int]func(Status){}}
 }
 
-// reap runs for as long as the process does.
-func (f *family) reap() {
+// reap collects the children that have ended, and reports whether any is left.
+func (f *family) reap() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	for {
 		var status syscall.WaitStatus
-		pid, err := syscall.Wait4(-1, &status, 0, nil)
-		if errors.Is(err, syscall.ECHILD) {
-			<-f.born
-			continue
-		}
-		f.mu.Lock()
-		exited := f.exits[pid]
-		delete(f.exits, pid)
-		f.mu.Unlock()
-		if exited != nil {
-			exited(Status(status))
+		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG|syscall.WALL, nil)
+		if pid <= 0 {
+			return !errors.Is(err, syscall.ECHILD)
+		} else if exited := f.exits[pid]; exited != nil {
+			delete(f.exits, pid)
+			go exited(Status(status))
 		}
 	}
 }
@@ -51,16 +44,37 @@ func (f *family) reap() {
 func (f *family) start(argv []string, attr *syscall.ProcAttr, exited func(Status)) (int, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	attr.Sys.PidFD = new(-1)
 	pid, err := syscall.ForkExec(argv[0], argv, attr)
 	if err != nil {
 		return 0, err
 	}
 	f.exits[pid] = exited
-	select {
-	case f.born <- struct{}{}:
-	default:
-	}
+	go f.watch(pid, *attr.Sys.PidFD)
 	return pid, nil
+}
+
+// watch reaps until a child has ended: when its descriptor says so, and each
+// second for the orphans. Waiting in the poller ties up no thread.
+func (f *family) watch(pid, fd int) {
+	_ = unix.SetNonblock(fd, true)
+	child := os.NewFile(uintptr(fd), "child")
+	defer child.Close()
+	reaped := func(uintptr) bool {
+		f.reap()
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		return f.exits[pid] == nil
+	}
+	for poller, _ := child.SyscallConn(); ; {
+		if child.SetReadDeadline(time.Now().Add(time.Second)) != nil { // before Linux 5.3 there is nothing to poll
+			if time.Sleep(10 * time.Millisecond); reaped(0) {
+				return
+			}
+		} else if poller.Read(reaped) == nil {
+			return
+		}
+	}
 }
 
 // signal signals a child that has not been reaped.
@@ -81,9 +95,8 @@ func Kill(pid int, signal syscall.Signal) {
 }
 
 // descendants lists the family, less the spared children and theirs.
-func descendants(spared []int) []int {
-	var info unix.Siginfo
-	if errors.Is(unix.Waitid(unix.P_ALL, 0, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, nil), unix.ECHILD) {
+func (f *family) descendants(spared []int) []int {
+	if !f.reap() {
 		return nil
 	}
 	return below([]int{os.Getpid()}, spared)[1:]

@@ -162,7 +162,7 @@ func (n *Node) relay(number int, peer *wire.Conn[Message]) {
 // come first, so whoever reads them must not wait for End.
 func (n *Node) End(spared []int) {
 	killAll(func() []int {
-		left := descendants(spared)
+		left := n.family.descendants(spared)
 		if len(left) > 0 {
 			n.Close() // a cgroup that has been killed may kill newcomers too
 		}

@@ -14,9 +14,9 @@ import (
 	"spoolkit/spoold/internal/identity"
 )
 
-// maxCarried is the most output that rides in the queue's journal, where it
+// MaxCarried is the most output that rides in the queue's journal, where it
 // shares a sync with other jobs. Anything larger is synced where it lies.
-const maxCarried = 8 << 10
+const MaxCarried = 8 << 10
 
 // Suffixes of a run's files in the work folder. Res, Dir and Log are also
 // those of results.
@@ -50,6 +50,7 @@ type Result struct {
 	Staged  bool   `json:"staged,omitempty"`
 	Stdout  []byte `json:"stdout,omitempty"`
 	Stderr  []byte `json:"stderr,omitempty"`
+	Copied  bool   `json:"copied,omitempty"`  // Stdout and Stderr are files in Work too
 	Started bool   `json:"started,omitempty"` // without a start there is only a log
 }
 
@@ -75,7 +76,7 @@ func (s *Site) Collect(record Record) (Result, error) {
 	var fitsOut, fitsErr bool
 	result.Stdout, fitsOut = carry(work, s.Stem+Res)
 	result.Stderr, fitsErr = carry(work, s.Stem+Err)
-	if !result.Staged && fitsOut && fitsErr {
+	if result.Copied = !result.Staged && fitsOut && fitsErr; result.Copied {
 		return result, nil
 	}
 	result.Staged, result.Stdout, result.Stderr = true, nil, nil
@@ -88,7 +89,7 @@ func carry(work folder.Folder, name string) (data []byte, fits bool) {
 		return nil, errors.Is(err, fs.ErrNotExist)
 	}
 	defer file.Close()
-	if stat.Size > maxCarried {
+	if stat.Size > MaxCarried {
 		return nil, false
 	}
 	data = make([]byte, stat.Size)

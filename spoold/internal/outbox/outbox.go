@@ -132,21 +132,15 @@ func (p Place) Publish(site *Site, result *Result, again bool) error {
 }
 
 func (p Place) publishOutput(stage, dir folder.Folder, site *Site, result *Result, again bool) error {
-	if result.Staged || len(result.Stderr) > 0 {
+	if result.Staged || result.Copied {
 		_ = os.Remove(site.Path(Err)) // at worst it is litter
 	}
 	if result.Staged {
 		return cmp.Or(folder.Absent(p.move(stage, dir, site.Stem, Res)), folder.Absent(p.move(stage, dir, site.Stem, Dir)))
+	} else if result.Copied {
+		_ = os.Remove(site.Path(Res))
 	}
-	if !again && len(result.Stdout) > 0 && site.Stage == site.Work {
-		if err := p.move(stage, dir, site.Stem, Res); !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-	}
-	if err := p.put(stage, dir, site.Stem, Res, result.Stdout, again); err != nil || !again && site.Stage == site.Work {
-		return err
-	}
-	return folder.Absent(os.Remove(site.Path(Res)))
+	return p.put(stage, dir, site.Stem, Res, result.Stdout, again)
 }
 
 // put publishes a file from memory.

@@ -54,11 +54,9 @@ func (r *run) prepare(ctx context.Context) error {
 		return err
 	}
 	defer work.Close()
-	dir, err := work.Make(r.Site.Stem+outbox.Dir, 0o700, r.Site.RunAs)
-	if err != nil {
+	if err := r.makeDir(work); err != nil {
 		return err
 	}
-	dir.Close()
 	if r.Spec.Script != "" || len(r.others) > 0 || r.Record.Ranks > 1 {
 		if r.tools, err = shim.Install(r.Site.Work); err != nil {
 			return err
@@ -81,6 +79,44 @@ func (r *run) prepare(ctx context.Context) error {
 		r.Record.Hash = r.hash(r.argv()[len(r.interpreter())])
 		return r.copyInputs(ctx)
 	})
+}
+
+// makeDir makes the working directory. To rename a spare one costs a tenth of
+// removing it and making another.
+func (r *run) makeDir(work folder.Folder) error {
+	name := r.Site.Stem + outbox.Dir
+	if s := r.spare; s != nil && s.Work == r.Site.Work && s.Owner.UID == r.Site.Owner.UID && s.RunAs.UID == r.Site.RunAs.UID &&
+		len(r.others) == 0 && work.Move(s.Stem+outbox.Dir, work, name) == nil {
+		r.spare = nil
+		return nil
+	}
+	r.dropSpare()
+	dir, err := work.Make(name, 0o700, r.Site.RunAs)
+	if err == nil {
+		dir.Close()
+	}
+	return err
+}
+
+// spareDir keeps the working directory for the next job, if it is as new.
+func (r *run) spareDir() bool {
+	dir, err := folder.Open(r.Site.Path(outbox.Dir))
+	if err != nil {
+		return false
+	}
+	defer dir.Close()
+	if stat, err := dir.Stat(""); err != nil || stat.Mode&0o7777 != 0o700 || len(r.others) > 0 || !dir.Empty() {
+		return false
+	}
+	r.spare = &r.Site
+	return true
+}
+
+func (s *supervisor) dropSpare() {
+	if s.spare != nil {
+		_ = syscall.Rmdir(s.spare.Path(outbox.Dir)) // at worst it is litter
+		s.spare = nil
+	}
 }
 
 func (r *run) copyInputs(ctx context.Context) error {

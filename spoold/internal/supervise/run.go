@@ -72,6 +72,7 @@ func (s *supervisor) run(order *Order) Outcome {
 	}
 	r.output = newSinks(&order.Site, int64(order.MaxOutput), func() { r.post(func() { r.over = true }) })
 	r.setTimeout(order.Spec.Timeout)
+	defer time.AfterFunc(holdOutput, func() { r.output[0].spill(); r.output[1].spill() }).Stop()
 
 	if r.prepareInTime() {
 		r.begin()
@@ -261,22 +262,28 @@ func (r *run) conclude() Outcome {
 	record := r.Record
 	record.Started, record.Ended, record.Timeout = r.began, time.Now(), r.Spec.Timeout.Seconds()
 	record.Seconds = record.Ended.Sub(r.began).Round(time.Microsecond).Seconds()
+	if len(r.signals) > 0 && r.verdict.State == outbox.Failed {
+		r.verdict = stoppedBySignal // a shutdown signals the job too
+	}
+	stdout, outHeld := r.output[0].take()
+	stderr, errHeld := r.output[1].take()
+	if r.tidy(); r.unstarted {
+		_ = os.RemoveAll(r.Site.Path(outbox.Dir)) // it holds only copies
+		return outcome
+	}
+	if record.Verdict = r.verdict; outHeld && errHeld && r.spareDir() {
+		outcome.Result = outbox.Result{Record: record, Started: true, Stdout: stdout, Stderr: stderr}
+		return outcome
+	}
+	r.output[0].hopeless.Store(r.wroteFiles())
 	if err := cmp.Or(r.output[0].close(), r.output[1].close()); err != nil {
 		r.verdict = cmp.Or(r.verdict, outbox.Verdict{State: outbox.Done})
 		if r.verdict.State == outbox.Done || r.verdict.State == outbox.Failed {
 			r.verdict.State, r.verdict.Reason = outbox.Failed, err.Error()
 		}
 	}
-	r.tidy()
-	if r.unstarted {
-		_ = os.RemoveAll(r.Site.Path(outbox.Dir)) // it holds only copies
-		return outcome
-	}
 	if r.lookAtDisk(); r.diskFull && r.wroteFiles() {
 		r.spoil("the disk under its working directory filled up, so its files may be cut short")
-	}
-	if len(r.signals) > 0 && r.verdict.State == outbox.Failed {
-		r.verdict = stoppedBySignal // a shutdown signals the job too
 	}
 	record.Verdict = r.verdict
 	outcome.Result = collect(&r.Site, record)

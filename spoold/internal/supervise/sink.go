@@ -28,17 +28,23 @@ func (b *budget) written() int64 { return b.used.Load() }
 // waiting reports whether output is held up by a full disk.
 func (b *budget) waiting() bool { return b.blocked.Load() > 0 }
 
-// sink writes one stream to its file, which it makes at the first byte. On a
-// full disk it waits, and the job with it, so that nothing is lost.
+// holdOutput is how long a little output stays in memory. That of a shorter
+// job goes straight into the journal.
+const holdOutput = 10 * time.Millisecond
+
+// sink writes one stream to its file. On a full disk it waits, and the job with
+// it, so that nothing is lost.
 type sink struct {
 	*budget
 	site   *outbox.Site
 	suffix string
 
-	mu     sync.Mutex // guards the rest
-	file   *os.File
-	err    error
-	closed bool
+	mu      sync.Mutex // guards the rest
+	held    []byte
+	spilled bool // nothing more is held
+	file    *os.File
+	err     error
+	closed  bool
 }
 
 func newSinks(site *outbox.Site, limit int64, abort func()) [2]*sink {
@@ -55,7 +61,30 @@ func (s *sink) Write(data []byte) (int, error) {
 	}
 	size := int64(len(data))
 	over := s.used.Add(size) - s.limit
-	for rest := data[:max(0, min(size, size-over))]; len(rest) > 0 && s.err == nil; {
+	if s.held = append(s.held, data[:max(0, min(size, size-over))]...); s.spilled || len(s.held) > outbox.MaxCarried {
+		s.flush()
+	}
+	if over > 0 {
+		s.flush()
+		s.err = fmt.Errorf("it printed more than max_output, %v; the rest is cut off", config.Size(s.limit))
+	}
+	if s.err != nil {
+		s.abort()
+	}
+	return len(data), nil
+}
+
+// spill ends the holding of output.
+func (s *sink) spill() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.closed {
+		s.flush()
+	}
+}
+
+func (s *sink) flush() {
+	for rest := s.held; len(rest) > 0 && s.err == nil; {
 		count, err := s.write(rest)
 		if rest = rest[count:]; folder.NoRoom(err) && !s.hopeless.Load() {
 			s.blocked.Add(1)
@@ -65,13 +94,7 @@ func (s *sink) Write(data []byte) (int, error) {
 			s.err = fmt.Errorf("its output could not be written: %w", err)
 		}
 	}
-	if over > 0 {
-		s.err = fmt.Errorf("it printed more than max_output, %v; the rest is cut off", config.Size(s.limit))
-	}
-	if s.err != nil {
-		s.abort()
-	}
-	return len(data), nil
+	s.held, s.spilled = s.held[:0], true
 }
 
 func (s *sink) write(data []byte) (int, error) {
@@ -88,9 +111,19 @@ func (s *sink) write(data []byte) (int, error) {
 	return s.file.Write(data)
 }
 
+// take closes the sink and returns its output, if all of that is in memory.
+func (s *sink) take() (output []byte, ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
+	return s.held, s.file == nil && s.err == nil
+}
+
+// close puts all of the output into the file.
 func (s *sink) close() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.flush()
 	if s.closed = true; s.file != nil {
 		s.err = cmp.Or(s.err, s.file.Close())
 	}

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 	"time"
 	"unsafe"
@@ -27,6 +28,8 @@ const (
 	retryEvery  = 200 * time.Millisecond
 	// keepLinks is how long ssh connections wait for the same user's next job.
 	keepLinks = node.IdleSilence / 2
+	// keepSpare is how long an unused working directory does.
+	keepSpare = 50 * time.Millisecond
 )
 
 // supervisor is the state of a supervisor process, all owned by one goroutine.
@@ -39,6 +42,7 @@ type supervisor struct {
 
 	events  chan event
 	local   *node.Node
+	spare   *outbox.Site // the last job's, if its working directory is kept
 	plain   bool
 	siteEnv []string
 	links   map[string]*link       // by host
@@ -66,6 +70,7 @@ func Main() {
 
 func serve(path string) error {
 	shed()
+	runtime.GOMAXPROCS(1) // its goroutines take turns; waking threads for them costs more than they do
 	inherited := os.NewFile(3, "listener")
 	listener, err := net.FileListener(inherited)
 	if err != nil {
@@ -122,7 +127,8 @@ func (s *supervisor) listen(listener net.Listener) {
 
 // work runs orders until there is no daemon to give them.
 func (s *supervisor) work() (last Outcome, retired bool) {
-	idle := time.NewTimer(keepLinks)
+	defer s.dropSpare()
+	idle, pause := time.NewTimer(keepLinks), time.NewTimer(keepSpare)
 	for !s.leaving {
 		select {
 		case c := <-s.calls:
@@ -139,12 +145,15 @@ func (s *supervisor) work() (last Outcome, retired bool) {
 					s.daemon.Send(message{Outcome: &last})
 				}
 				idle.Reset(keepLinks)
+				pause.Reset(keepSpare)
 			}
 			if s.daemon == nil {
 				return last, false
 			}
 		case e := <-s.events:
 			s.note(e)
+		case <-pause.C:
+			s.dropSpare()
 		case <-idle.C:
 			s.dropLinks(func(*link) bool { return true })
 		case <-s.signals:
