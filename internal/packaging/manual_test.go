@@ -145,7 +145,7 @@ func TestKeysAreDocumented(t *testing.T) {
 		}
 		entries := items(t, page)
 		for _, name := range names {
-			if !hasEntry(entries, name) {
+			if !hasEntry(entries, "Cm", name) && !hasEntry(entries, "Ic", name) && !hasEntry(entries, "["+name+"]") {
 				t.Errorf("man/%s has no entry for %s", page, name)
 			}
 		}
