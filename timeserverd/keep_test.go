@@ -254,3 +254,20 @@ func TestManualKeepsWebServer(t *testing.T) {
 		h.Kill()
 	}
 }
+
+func TestManyCommandsStartTogether(t *testing.T) {
+	c, h := newLocalCluster(t)
+	const count = 40
+	for i := range count {
+		c.run(h, "keep", "add", fmt.Sprint("sleeper", i), "--", "sleep", "1000")
+	}
+	// This one takes longer to end than a lease lasts.
+	c.run(h, "keep", "add", "slow", "--", "sh", "-c", "trap 'sleep 2; exit 3' TERM; sleep 1000 & wait")
+	lab.WaitFor(t, "the trap", func() bool { return len(processes(h, "sleep")) == count+1 })
+	c.stop(h)
+	c.start(h)
+	lab.WaitFor(t, "every command", func() bool { return len(processes(h, "sleep")) == count+1 })
+	if log := c.parents[h].Log(); strings.Contains(log, "msg=ended") || c.kept("slow").LastExit != "exit 3" {
+		t.Errorf("%+v\n%s", c.kept("slow"), log)
+	}
+}

@@ -29,7 +29,13 @@ const (
 	Grace = 5 * time.Second
 	// farewell is how long a stopping node that runs nothing waits to say so.
 	farewell = 200 * time.Millisecond
+	// turn is how long a slow start holds up the next.
+	turn = 500 * time.Millisecond
 )
+
+// starting holds a token for each command that is starting. Hundreds at once
+// would starve the renewals, and all lose their leases.
+var starting = make(chan struct{}, 2)
 
 type agent struct {
 	node string
@@ -161,6 +167,13 @@ func (r *run) keep(commands []keep.Command, env []string) {
 
 // one runs a command to its end, and says how it ended.
 func (r *run) one(command keep.Command, env []string) string {
+	starting <- struct{}{}
+	next := sync.OnceFunc(func() { <-starting })
+	defer next()
+	defer time.AfterFunc(turn, next).Stop()
+	if r.over() {
+		return neverStarted
+	}
 	order, err := newOrder(command, env)
 	if err != nil {
 		return cannotStart(err)
@@ -178,9 +191,16 @@ func (r *run) one(command keep.Command, env []string) string {
 	}
 	r.mu.Unlock()
 	return f.run(order, func() {
+		next()
 		r.log.Info("started", "name", command.Name, "pid", f.pid())
 		r.nudge()
 	})
+}
+
+func (r *run) over() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.stopping || bootTime() >= r.leaseEnds
 }
 
 func (r *run) nudge() {

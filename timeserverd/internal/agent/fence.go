@@ -34,6 +34,8 @@ const (
 	stopOrder = "null\n"
 )
 
+const neverStarted = "stopped before it started"
+
 // Self returns this executable, set to run a subcommand. It is the running
 // one even after an upgrade has replaced the file.
 func Self(args ...string) *exec.Cmd {
@@ -50,6 +52,7 @@ type fence struct {
 	leases   *os.File
 	socket   *os.File
 	init     atomic.Int64
+	lastPID  atomic.Int64
 	stopping chan struct{}
 }
 
@@ -105,7 +108,7 @@ func (f *fence) run(o order, onStart func()) (exit string) {
 	defer unix.Close(pidfd)
 	select {
 	case <-f.stopping:
-		return "stopped before it started"
+		return neverStarted
 	default:
 	}
 	f.init.Store(int64(pid))
@@ -149,6 +152,10 @@ func (f *fence) stopWhenAsked(over chan struct{}) {
 
 // pid returns the command's process id, or that of what it left running.
 func (f *fence) pid() (pid int) {
+	if pid := int(f.lastPID.Load()); pid != 0 && unix.Kill(pid, 0) != unix.ESRCH {
+		return pid
+	}
+	defer func() { f.lastPID.Store(int64(pid)) }()
 	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", f.init.Load()))
 	for _, thread := range threads {
 		children, _ := os.ReadFile(thread)
