@@ -41,8 +41,13 @@ func newSendCommand() *cobra.Command {
 		Long: "Copy files and folders to many hosts in about the time of one copy.\n" +
 			"Each HOSTS word is a host file, or names and ranges such as node[01-16].",
 		Example: "  castd -f data.bin hosts\n  castd -f app -o /opt 'node[01-16]'",
-		Args:    cobra.MinimumNArgs(1),
-		RunE:    o.run,
+		Args: func(_ *cobra.Command, hosts []string) error {
+			if len(hosts) == 0 {
+				return errors.New("name the hosts, or a file that lists them")
+			}
+			return nil
+		},
+		RunE: o.run,
 	}
 	flags := cmd.Flags()
 	flags.StringArrayVarP(&o.files, "file", "f", nil, "a `FILE` or folder to copy; give it once for each")

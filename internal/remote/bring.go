@@ -3,7 +3,6 @@ package remote
 import (
 	"bufio"
 	"bytes"
-	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/klauspost/compress/gzip"
 	"github.com/zeebo/blake3"
 	"golang.org/x/sys/unix"
 

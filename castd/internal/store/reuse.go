@@ -144,7 +144,9 @@ func (c *Cursor) zeroIn(file *os.File, spans []Span) bool {
 func (c *Cursor) scan(file *os.File, span Span, visit func(data []byte, offset int64) error) error {
 	for span.Start < span.End {
 		data := c.buffer(int(min(span.End-span.Start, 256<<10)))
-		if _, err := file.ReadAt(data, span.Start); err != nil {
+		if _, err := file.ReadAt(data, span.Start); err == io.EOF {
+			return ErrChanged
+		} else if err != nil {
 			return err
 		}
 		if err := visit(data, span.Start); err != nil {

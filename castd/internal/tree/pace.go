@@ -13,7 +13,24 @@ const (
 	minSample = 24
 	// slowShare of that pace, or less, makes a host slow.
 	slowShare = 0.55
+	// farSamples is how long a link needs to catch up when it is far behind.
+	farSamples = 4
 )
+
+// links sums up the two links into a host, or out of it.
+type links struct {
+	waiting int // how many have chunks waiting
+	far     int // how many are far behind
+	carried int // chunks, by those that are waiting
+}
+
+func (l *links) add(other links) {
+	*l = links{l.waiting + other.waiting, l.far + other.far, l.carried + other.carried}
+}
+
+func (l links) slow(pace int) bool {
+	return l.far == 2 || l.waiting == 2 && pace >= minSample && float64(l.carried) <= slowShare*float64(pace)
+}
 
 // SetAsideSlow compares two snapshots of every host's progress towards total,
 // and moves the hosts that hold others back to the next tier. It reports
@@ -21,41 +38,42 @@ const (
 //
 // A host is to blame when chunks wait on both links into it, or on both links
 // out of it, and together those links carry well under what its tier's better
-// hosts receive. A host that is merely starved has no chunks waiting.
+// hosts receive. Once the other lane has run out, no host shows that pace; it is
+// then enough that both links are far behind. A host that is merely starved has
+// no chunks waiting.
 func (p *Plan) SetAsideSlow(before, after []Progress, total Progress) (judged bool) {
-	parents := p.Parents()
-	pace := p.paces(before, after, total)
-	type links struct{ waiting, carried int }
+	parents, pace := p.Parents(), p.paces(before, after, total)
+	furthest := 0
+	for _, progress := range after {
+		furthest = max(furthest, progress[0], progress[1])
+	}
 	in, out := make([]links, len(parents)), make([]links, len(parents))
 	for host, above := range parents {
 		for lane, parent := range above {
-			if parent == None {
+			have, carried := after[host][lane], after[host][lane]-before[host][lane]
+			link, lag := links{waiting: 1, carried: carried}, 0
+			if parent == Source && have < total[lane] {
+				lag = furthest - have
+			} else if parent < 0 {
 				continue
+			} else if lag = after[parent][lane] - have; lag < max(before[parent][lane]-before[host][lane], pace[p.tier[host]]/8, 1) {
+				link = links{}
 			}
-			then, now := total[lane], total[lane]
-			if parent != Source {
-				then, now = before[parent][lane], after[parent][lane]
+			amongPeers := parent == Source && p.tier[host] == 0 || parent >= 0 && p.tier[parent] == p.tier[host]
+			if amongPeers && lag >= max(minSample, farSamples*carried) {
+				link.far = 1
 			}
-			lag := now - after[host][lane]
-			if lag < max(then-before[host][lane], pace[p.tier[host]]/8, 1) && (parent != Source || lag == 0) {
-				continue
-			}
-			carried := after[host][lane] - before[host][lane]
-			in[host] = links{in[host].waiting + 1, in[host].carried + carried}
-			if parent != Source && p.tier[parent] == p.tier[host] {
-				out[parent] = links{out[parent].waiting + 1, out[parent].carried + carried}
+			if in[host].add(link); amongPeers && parent != Source {
+				out[parent].add(link)
 			}
 		}
 	}
 	for host, above := range parents {
-		tier := p.tier[host]
-		if tier >= Slowest || pace[tier] < minSample {
-			continue
-		}
-		judged = true
-		slow := func(l links) bool { return l.waiting == 2 && float64(l.carried) <= slowShare*float64(pace[tier]) }
-		if slow(in[host]) || slow(out[host]) {
-			p.setAside(host, above)
+		if tier := p.tier[host]; tier < Slowest {
+			slow := in[host].slow(pace[tier]) || out[host].slow(pace[tier])
+			if judged = judged || slow || pace[tier] >= minSample; slow {
+				p.setAside(host, above)
+			}
 		}
 	}
 	return judged

@@ -75,8 +75,9 @@ type Offer struct {
 // Check refuses an offer that is past a limit.
 func (o Offer) Check() error {
 	l := o.Layout
-	if l.Chunk < tree.MinChunk || l.Chunk > tree.MaxChunk || l.List < 0 || (l.List == 0) == (len(o.List) == 0) || l.List > MaxList || l.Data < 0 || l.Data > MaxData ||
-		len(o.Dirs) < 1 || len(o.Dirs) > MaxDirs || o.Timeout <= 0 || o.Timeout > MaxTimeout || o.Session == "" || len(o.Pass.Key) < 32 {
+	sized := l.Chunk >= tree.MinChunk && l.Chunk <= tree.MaxChunk && l.List >= 0 && l.List <= MaxList && l.Data >= 0 && l.Data <= MaxData
+	if !sized || l.Count() == 0 || (l.List == 0) == (len(o.List) == 0) || len(o.Dirs) < 1 || len(o.Dirs) > MaxDirs ||
+		o.Timeout <= 0 || o.Timeout > MaxTimeout || o.Session == "" || len(o.Pass.Key) < 32 {
 		return errors.New("the offer is past a limit of the protocol")
 	}
 	return nil
