@@ -72,14 +72,13 @@ func (d *daemon) enqueuePoints(j *queue.Job, from, end int) {
 	if j.Held || j.Unbound || len(j.Needs) > 0 || j.Stop != nil {
 		return
 	}
-	for spec, to := d.spec(j), 0; from < end; from = to {
-		if to = from + 1; !j.Waits(from) {
-			continue
+	for spec := d.spec(j); from < end; from++ {
+		if first := from; j.Waits(first) {
+			for from+1 < end && j.Waits(from+1) && len(spec.Sizes) == 0 {
+				from++
+			}
+			d.scheduler.Add(j.ID, j.Owner.Who(), requestOf(spec, first, j.Timeout), first, from+1)
 		}
-		for to < end && j.Waits(to) && len(spec.Sizes) == 0 {
-			to++
-		}
-		d.scheduler.Add(j.ID, j.Owner.Who(), requestOf(spec, from, j.Timeout), from, to)
 	}
 }
 

@@ -81,7 +81,9 @@ func (s Source) Load() (*Settings, error) {
 	} else {
 		err = config.Decode(path, source, c)
 	}
-	if err == nil {
+	if fault, ok := errors.AsType[*config.Error](err); ok && fault.Line > 0 && fault.Line == config.Line(source, "password") && !fault.Unknown {
+		fault.Message = `a fault in the line that has the password; write password = "text"` // the parser would quote it
+	} else if err == nil {
 		err = c.complete(path, source)
 	}
 	return c, err
