@@ -60,7 +60,7 @@ func Scan(paths []string, out string) (*Source, error) {
 			}
 		}
 	}
-	for i := 0; i < len(s.Entries); i++ { // each folder's entries end up side by side
+	for i := 0; i != len(s.Entries); i++ { // it grows; each folder's entries end up side by side
 		if s.Entries[i].is(unix.S_IFDIR) {
 			if err := s.addFolder(i); err != nil {
 				return nil, err

@@ -51,7 +51,7 @@ func openPlace(roots Roots, path, host string) (*place, error) {
 		p.readOnly = stat.Mode
 	}
 	// A daemon refuses at once what it cannot write, so the sender can try ssh.
-	if err := unix.Faccessat(fd(dir), ".", unix.W_OK, 0); roots != nil && err != nil && !(errors.Is(err, unix.EACCES) && ours(dir)) {
+	if err := unix.Faccessat(fd(dir), ".", unix.W_OK, 0); roots != nil && err != nil && (err != unix.EACCES || !ours(dir)) {
 		if p.close(false); errors.Is(err, unix.EROFS) {
 			err = fmt.Errorf("%w; under systemd, see ReadWritePaths in castd(8)", err)
 		}

@@ -51,13 +51,14 @@ func (p *Plan) SetAsideSlow(before, after []Progress, total Progress) (judged bo
 	for host, above := range parents {
 		for lane, parent := range above {
 			have, carried := after[host][lane], after[host][lane]-before[host][lane]
-			link, lag := links{waiting: 1, carried: carried}, 0
-			if parent == Source && have < total[lane] {
-				lag = furthest - have
-			} else if parent < 0 {
+			if parent == None || have == total[lane] {
 				continue
-			} else if lag = after[parent][lane] - have; lag < max(before[parent][lane]-before[host][lane], pace[p.tier[host]]/8, 1) {
-				link = links{}
+			}
+			link, lag := links{waiting: 1, carried: carried}, furthest-have
+			if parent != Source {
+				if lag = after[parent][lane] - have; lag < max(before[parent][lane]-before[host][lane], pace[p.tier[host]]/8, 1) {
+					link = links{}
+				}
 			}
 			amongPeers := parent == Source && p.tier[host] == 0 || parent >= 0 && p.tier[parent] == p.tier[host]
 			if amongPeers && lag >= max(minSample, farSamples*carried) {

@@ -14,7 +14,7 @@ import (
 const chartVariable = "CASTD_CHART"
 
 var (
-	hostCounts = []int{1, 2, 4, 8, 16, 32, 64, 128}
+	hostCounts = []int{2, 4, 8, 16, 32, 64, 128}
 	lines      = []struct{ name, label, colour string }{
 		{"taktuk", "taktuk, over ssh", "#8c564b"},
 		{"ssh", "castd, over ssh", "#56a0d3"},
@@ -35,10 +35,10 @@ func scaling(b *bench.B) {
 			c.bySSH(t, p) // the first use
 			c.Shape(mbits)
 			fmt.Printf("  receivers: %d\n", count)
-			taktuk := c.contender("taktuk", p, c.byTakTuk)
-			taktuk.Rounds = 1
+			taktuk, udpcast := c.contender("taktuk", p, c.byTakTuk), c.contender("udpcast", p, c.byUDPCast)
+			taktuk.Rounds, udpcast.Rounds = 1, 1
 			times := b.Compare(3, multiple, c.contender("castd", p, c.byDaemons), c.contender("chain", p, c.byChain),
-				c.contender("udpcast", p, c.byUDPCast), c.contender("ssh", p, c.bySSH), taktuk)
+				udpcast, c.contender("ssh", p, c.bySSH), taktuk)
 			for _, line := range lines {
 				seconds[line.name] = append(seconds[line.name], times[line.name].Median()*p.seconds)
 			}

@@ -32,8 +32,9 @@ type cluster struct {
 	mbits     int
 	castd     string
 	key       string
-	hosts     string // a file that lists the receivers
-	dest      string // a folder of each host's own
+	hosts     string    // a file that lists the receivers
+	dest      string    // a folder of each host's own
+	load      []float64 // of each run by the daemons
 }
 
 // newCluster shapes every link to mbits, unless that is 0.
@@ -82,6 +83,18 @@ func (c *cluster) write(t lab.T, name string, content io.Reader) payload {
 
 func (c *cluster) random(t lab.T, size int64) payload {
 	return c.write(t, "random", io.LimitReader(rand.NewChaCha8([32]byte{1}), size))
+}
+
+func (c *cluster) folder(t lab.T, files int) payload {
+	random, content := rand.NewChaCha8([32]byte{3}), make([]byte, 4096)
+	p := c.payload(fmt.Sprint(c.Dir, "/folder", files), int64(files*len(content)))
+	for i := range files {
+		dir := fmt.Sprintf("%s/%02d", p.path, i/100)
+		_, _ = random.Read(content) // it never fails
+		lab.Must(t, os.MkdirAll(dir, 0o755))
+		lab.Must(t, os.WriteFile(fmt.Sprintf("%s/file%d", dir, i), content, 0o644))
+	}
+	return p
 }
 
 func (c *cluster) copyOf(p payload) string { return filepath.Join(c.dest, filepath.Base(p.path)) }
@@ -143,7 +156,26 @@ func (c *cluster) command(p payload, flags ...string) *lab.Cmd {
 	return c.sender.Command(user, c.castd, append(flags, "-f", p.path, "-o", c.dest, c.hosts)...)
 }
 
+// ticks returns the machine's processor time so far: at work, and in all.
+func ticks(t lab.T) (working, all float64) {
+	stat, err := os.ReadFile("/proc/stat")
+	lab.Must(t, err)
+	var user, nice, system, idle, wait, irq, softIRQ float64
+	_, err = fmt.Sscanf(string(stat), "cpu %g %g %g %g %g %g %g", &user, &nice, &system, &idle, &wait, &irq, &softIRQ)
+	lab.Must(t, err)
+	working = user + nice + system + irq + softIRQ
+	return working, working + idle + wait
+}
+
+// reportLoad tells whether the processors, which all hosts share, were the limit.
+func (c *cluster) reportLoad(b *bench.B) { b.Report("processors busy during castd", "%", c.load...) }
+
 func (c *cluster) byDaemons(t lab.T, p payload) time.Duration {
+	wasWorking, wasAll := ticks(t)
+	defer func() {
+		working, all := ticks(t)
+		c.load = append(c.load, 100*(working-wasWorking)/(all-wasAll))
+	}()
 	return timed(t, c.command(p, "--key", c.key))
 }
 

@@ -24,7 +24,7 @@ const multiple = "× f/d"
 func main() {
 	bench.Main(
 		bench.Row{Name: "1mib", Title: "1 MiB of random data, 32 receivers at 100 Mbit/s", Run: plain(32, 100, mib, 15, 1.5)},
-		bench.Row{Name: "16mib", Title: "16 MiB of random data, 32 receivers at 100 Mbit/s", Run: plain(32, 100, 16*mib, 5, 1.15)},
+		bench.Row{Name: "16mib", Title: "16 MiB of random data, 32 receivers at 100 Mbit/s", Run: plain(32, 100, 16*mib, 7, 1.15)},
 		bench.Row{Name: "64mib", Title: "64 MiB of random data, 32 receivers at 100 Mbit/s", Run: plain(32, 100, 64*mib, 3, 1.15)},
 		bench.Row{Name: "binaries", Title: "Go's compiler, 32 receivers at 50 Mbit/s", Run: binaries},
 		bench.Row{Name: "again", Title: "64 MiB that the hosts hold, whole or nearly, 32 receivers at 100 Mbit/s", Run: again},
@@ -36,6 +36,7 @@ func main() {
 		bench.Row{Name: "wide", Title: "8 MiB of random data, 128 receivers at 25 Mbit/s", Run: plain(128, 25, 8*mib, 3, 0)},
 		bench.Row{Name: "delay", Title: "8 MiB, 16 receivers at 25 Mbit/s, 20 ms there and back", Run: delay},
 		bench.Row{Name: "folder", Title: "10,000 files of 4 KiB, 32 receivers at 100 Mbit/s", Run: folder},
+		bench.Row{Name: "files", Title: "Files of 4 KiB, two receivers, unshaped", Run: files},
 		bench.Row{Name: "hosts", Title: "2 MiB at 25 Mbit/s, against the number of receivers", Run: scaling},
 		bench.Row{Name: "model", Title: "10,000 receivers at 1 Gbit/s, as --plan predicts", Run: model},
 	)
@@ -49,7 +50,7 @@ func plain(receivers, mbits int, size int64, rounds int, target float64) func(*b
 		udpcast := c.contender("udpcast", p, c.byUDPCast)
 		udpcast.Rounds = 3
 		times := b.Compare(rounds, multiple, c.contender("castd", p, c.byDaemons), c.contender("chain", p, c.byChain), udpcast)
-		if target > 0 {
+		if c.reportLoad(b); target > 0 {
 			b.AtMost("castd", times["castd"].Median(), target, multiple)
 		}
 	}
@@ -63,7 +64,8 @@ func binaries(b *bench.B) {
 	lab.Must(b, err)
 	defer compiler.Close()
 	p := c.write(b, "compile", compiler)
-	times := b.Compare(3, multiple, c.contender("castd", p, c.byDaemons), c.contender("chain", p, c.byChain))
+	times := b.Compare(5, multiple, c.contender("castd", p, c.byDaemons), c.contender("chain", p, c.byChain))
+	c.reportLoad(b)
 	b.AtMost("castd", times["castd"].Median(), 0.55, multiple)
 }
 
@@ -87,7 +89,9 @@ func again(b *bench.B) {
 			return took.Seconds() / p.seconds
 		}}
 	}
-	times := b.Compare(3, multiple, changed("same", 0), changed("one-place", 1), changed("100-places", 100))
+	local := bench.Contender{Name: "local-cp", Run: func(t lab.T) float64 { return c.rewrite(t, p).Seconds() / p.seconds }}
+	times := b.Compare(5, multiple, changed("same", 0), changed("one-place", 1), changed("100-places", 100), local)
+	c.reportLoad(b)
 	b.AtMost("unchanged", times["same"].Median(), 0.2, multiple)
 	b.AtMost("1% changed in one place", times["one-place"].Median(), 0.3, multiple)
 	b.AtMost("1% changed in 100 places", times["100-places"].Median(), 0.3, multiple)
@@ -188,18 +192,24 @@ func delay(b *bench.B) {
 }
 
 func folder(b *bench.B) {
-	const files, each = 10000, 4096
 	c := newCluster(b, 32, 100, lab.Options{})
-	p := c.payload(c.Dir+"/folder", files*each)
-	random, content := rand.NewChaCha8([32]byte{3}), make([]byte, each)
-	for i := range files {
-		dir := fmt.Sprintf("%s/%02d", p.path, i/100)
-		_, _ = random.Read(content) // it never fails
-		lab.Must(b, os.MkdirAll(dir, 0o755))
-		lab.Must(b, os.WriteFile(fmt.Sprintf("%s/file%d", dir, i), content, 0o644))
+	p := c.folder(b, 10000)
+	b.Compare(3, multiple, c.contender("castd", p, c.byDaemons), c.contender("tar-chain", p, c.byChain))
+	c.reportLoad(b)
+	c.byDaemons(b, p) // tar keeps only whole seconds
+	b.Compare(3, multiple, bench.Contender{Name: "repeat", Run: func(t lab.T) float64 { return c.byDaemons(t, p).Seconds() / p.seconds }})
+}
+
+// files shows whether the time grows faster than the number of files.
+func files(b *bench.B) {
+	c := newCluster(b, 2, 0, lab.Options{SSH: true, SharedHomes: true})
+	c.bySSH(b, c.random(b, 1)) // the first use
+	for _, count := range []int{10000, 100000} {
+		p := c.folder(b, count)
+		p.seconds = float64(count) / 1e6
+		fmt.Printf("  files: %d\n", count)
+		b.Compare(3, "µs/file", c.contender("castd", p, c.byDaemons), c.contender("ssh", p, c.bySSH), c.contender("tar-chain", p, c.byChain))
 	}
-	repeat := bench.Contender{Name: "repeat", Run: func(t lab.T) float64 { return c.byDaemons(t, p).Seconds() / p.seconds }}
-	b.Compare(3, multiple, c.contender("castd", p, c.byDaemons), repeat, c.contender("tar-chain", p, c.byChain))
 }
 
 func model(b *bench.B) {

@@ -42,13 +42,13 @@ func (c *cluster) byUDPCast(t lab.T, p payload) time.Duration {
 	}
 	var receivers []*lab.Cmd
 	for _, h := range c.receivers {
-		receivers = append(receivers, h.Start(user, "udp-receiver", append(common, "--nosync", "--file", c.copyOf(p))...))
+		receivers = append(receivers, h.Start(user, "udp-receiver", append(common, "--nosync", "--exit-wait", "1", "--file", c.copyOf(p))...))
 	}
 	for _, receiver := range receivers {
 		lab.WaitFor(t, "udp-receiver to start", func() bool { return strings.Contains(receiver.Log(), "UDP receiver for") })
 	}
 	began := time.Now()
-	timed(t, c.sender.Command(user, "udp-sender", append(common, "--file", p.path, "--full-duplex",
+	timed(t, c.sender.Command(user, "udp-sender", append(common, "--file", p.path, "--full-duplex", "--rexmit-hello-interval", "10",
 		"--min-receivers", strconv.Itoa(len(receivers)), "--max-bitrate", fmt.Sprint(c.mbits*950, "k"))...))
 	return waitAll(t, began, receivers)
 }
@@ -57,6 +57,17 @@ func (c *cluster) byUDPCast(t lab.T, p payload) time.Duration {
 func (c *cluster) byTakTuk(t lab.T, p payload) time.Duration {
 	lab.NeedProgram(t, "taktuk")
 	return timed(t, c.sender.Command(user, "taktuk", "-d", "2", "-f", c.hosts, "broadcast", "put", "[", p.path, "]", "[", c.copyOf(p), "]"))
+}
+
+// rewrite has each host replace its copy by a copy of that, with no network and
+// no check: the least work of any change that appears atomically.
+func (c *cluster) rewrite(t lab.T, p payload) time.Duration {
+	var copies []*lab.Cmd
+	began := time.Now()
+	for _, h := range c.receivers {
+		copies = append(copies, h.Start(user, "sh", "-c", `cp -p "$0" "$0.new" && mv "$0.new" "$0"`, c.copyOf(p)))
+	}
+	return waitAll(t, began, copies)
 }
 
 func waitAll(t lab.T, began time.Time, commands []*lab.Cmd) time.Duration {
