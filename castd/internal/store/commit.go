@@ -37,7 +37,7 @@ func (t *Target) Commit(ctx context.Context) error {
 		}
 	}
 	for _, place := range t.places {
-		if err := place.removeStage(); err != nil {
+		if err := place.removeStages(); err != nil {
 			return pathError(place.path, err)
 		}
 		place.readOnly = 0

@@ -78,20 +78,20 @@ func (p *place) openStage() (*os.File, error) {
 		if p.resumed = errors.Is(err, unix.EEXIST); err != nil && !p.resumed {
 			return nil, err
 		}
-		p.stage = p.lock(name)
+		p.stage = p.lock(name, !p.resumed)
 	}
 	return p.stage, nil
 }
 
-// lock returns the named stage, if it is this user's and free.
-func (p *place) lock(name string) *os.File {
+// lock returns the named stage, if it is free, and this user's or just made.
+func (p *place) lock(name string, made bool) *os.File {
 	stage, err := openAt(fd(p.dir), name, folderFlags)
 	if err != nil {
 		return nil
 	}
 	var held, named unix.Stat_t
 	if unix.Flock(fd(stage), unix.LOCK_EX|unix.LOCK_NB) == nil && unix.Fstat(fd(stage), &held) == nil &&
-		unix.Fstatat(fd(p.dir), name, &named, unix.AT_SYMLINK_NOFOLLOW) == nil && held.Ino == named.Ino && (ours(stage) || !p.resumed) {
+		unix.Fstatat(fd(p.dir), name, &named, unix.AT_SYMLINK_NOFOLLOW) == nil && held.Ino == named.Ino && (made || ours(stage)) {
 		return stage
 	}
 	_ = stage.Close()
@@ -113,15 +113,27 @@ func insist(folder *os.File, copied bool, change func() error) error {
 	}
 }
 
-// removeStage removes the stage and all that is left in it.
-func (p *place) removeStage() error {
+// removeStages removes the stage, and those that earlier transfers abandoned.
+func (p *place) removeStages() error {
+	err := p.remove(p.takeStage())
+	for number := range maxStages {
+		_ = p.remove(p.lock(fmt.Sprint(p.tag, number), false)) // this copy is right either way
+	}
+	return err
+}
+
+func (p *place) takeStage() (stage *os.File) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.stage == nil {
+	stage, p.stage = p.stage, nil
+	return stage
+}
+
+// remove removes a locked stage, if any, and all that is left in it.
+func (p *place) remove(stage *os.File) error {
+	if stage == nil {
 		return nil
 	}
-	stage := p.stage
-	p.stage = nil
 	defer stage.Close()
 	names, err := stage.Readdirnames(0)
 	for _, name := range names {
@@ -134,7 +146,7 @@ func (p *place) removeStage() error {
 // Whatever cannot be removed is the next transfer's to take over.
 func (p *place) close(keep bool) {
 	if !keep {
-		_ = p.removeStage()
+		_ = p.remove(p.takeStage())
 	} else if p.stage != nil {
 		_ = p.stage.Close()
 	}

@@ -41,6 +41,16 @@ func TestOnlyWhatIsLackingIsNeeded(t *testing.T) {
 	}
 }
 
+func TestAnAbandonedStageGoesThoughNothingIsLacking(t *testing.T) {
+	dir := t.TempDir()
+	write(t, dir+"/out/file", "right")
+	broken := begin(t, "host", dir+"/out", write(t, dir+"/file", "abandoned"))
+	lab.Must(t, broken.fill(chunk))
+	broken.Close(true)
+	lab.Must(t, begin(t, "host", dir+"/out", write(t, dir+"/file", "right")).finish())
+	expect(t, dir+"/out/file", "right")
+}
+
 func TestHolesStayAndSetuidGoes(t *testing.T) {
 	dir := t.TempDir()
 	source := write(t, dir+"/file", "head")
