@@ -70,7 +70,8 @@ func askStamps(ctx context.Context, h *lab.Host, stamps *history) {
 		}
 		stop := context.AfterFunc(ctx, func() { l.Close() })
 		for ; err == nil; time.Sleep(3 * time.Millisecond) {
-			call, stamp := stamps.clock(), ""
+			var stamp string
+			call := stamps.clock()
 			if stamp, err = l.ask("now"); err == nil && !strings.HasPrefix(stamp, "error") {
 				stamps.add(porcupine.Operation{Call: call, Output: stamp, Return: stamps.clock()})
 			}

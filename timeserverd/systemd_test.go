@@ -2,6 +2,7 @@ package main
 
 import (
 	"os"
+	"strings"
 	"testing"
 
 	"spoolkit/internal/lab"
@@ -16,16 +17,21 @@ func TestUnit(t *testing.T) {
 	for from, to := range map[string]string{"systemd/timeserverd.service": "/lib/systemd/system/timeserverd.service", "etc/timeserverd.toml": defaultFile} {
 		content, err := os.ReadFile(lab.Source(from))
 		lab.Must(t, err)
-		write(to, string(content))
+		write(to, strings.Replace(string(content), "WatchdogSec=30", "WatchdogSec=9", 1))
 	}
 	h.Run("root", "systemctl", "daemon-reload")
 	c.refuses(h.Command("root", "systemctl", "start", "timeserverd"), 1, "failed") // it has no key
 	c.run(h, "keygen")
 	h.Run("root", "systemctl", "start", "timeserverd")
 	h.Run("ada", "timeserverd", "ask", "now")
-	lab.WaitFor(t, "the status line", func() bool {
-		return h.Run("root", "systemctl", "show", "--value", "-p", "StatusText", "timeserverd") == "node0 leads; 1 of 1 members are up"
-	})
+	show := func(property string) string {
+		return h.Run("root", "systemctl", "show", "--value", "-p", property, "timeserverd")
+	}
+	lab.WaitFor(t, "the status line", func() bool { return show("StatusText") == "node0 leads; 1 of 1 members are up" })
+	pid, patted := show("MainPID"), show("WatchdogTimestampMonotonic")
+	if lab.WaitFor(t, "the watchdog", func() bool { return show("WatchdogTimestampMonotonic") != patted }); show("MainPID") != pid {
+		t.Error("the watchdog has restarted it")
+	}
 
 	// The sandbox leaves room for the fence, and for a change of user.
 	c.run(h, "keep", "add", "probe", "--user", "ada", "--", "sh", "-c", "echo $(id -un) $(cat /proc/1/comm) >/tmp/probe; exec sleep 1000")

@@ -3,6 +3,7 @@ package core
 import (
 	"flag"
 	"fmt"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -17,6 +18,11 @@ var (
 	seeds = flag.Uint64("seeds", 2000, "how many worlds to simulate")
 	first = flag.Uint64("seed", 0, "the first seed")
 )
+
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(1600) // a world is small, and makes much garbage
+	m.Run()
+}
 
 const year = 365 * 24 * time.Hour
 

@@ -122,7 +122,7 @@ func newWorld(seed uint64, hosts, founders int, flaw flaw) *world {
 }
 
 func (w *world) clock(h *host) clock.Now {
-	return clock.Now{Mono: h.origin + w.now + w.now/ms*h.drift/1000, Wall: origin + int64(w.now+h.skew)}
+	return clock.Now{Mono: h.origin + w.now + time.Duration(w.now.Seconds()*float64(h.drift)), Wall: origin + int64(w.now+h.skew)}
 }
 
 func (w *world) start(h *host) {
