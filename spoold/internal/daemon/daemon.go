@@ -69,7 +69,8 @@ type daemon struct {
 	dependencies
 	settlement
 	pauses
-	shown string // what queue.txt holds
+	shown   string // what queue.txt holds
+	thrifty bool   // see spareMemory
 }
 
 // Run serves a spool until ctx ends. Each value from reload has it read its

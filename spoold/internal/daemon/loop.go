@@ -3,6 +3,7 @@ package daemon
 import (
 	"context"
 	"os"
+	"runtime/debug"
 	"time"
 
 	"spoolkit/internal/service"
@@ -16,6 +17,8 @@ const (
 	// patience is how long a change that no one waits for may look for a
 	// commit to share.
 	patience = 5 * time.Millisecond
+	// longQueue is how many jobs make up most of the heap.
+	longQueue = 20_000
 )
 
 // agenda is what the loop has yet to do.
@@ -89,10 +92,23 @@ func (d *daemon) tick() {
 	d.showOutput()
 	d.bindLate()
 	d.settle()
+	d.spareMemory()
 	d.show(d.listing(listLimit, nobody))
 	if d.commit() {
 		d.queue.Compact()
 		d.pool.Trim()
+	}
+}
+
+// spareMemory keeps the room for garbage from growing with a long queue, which
+// makes none by waiting.
+func (d *daemon) spareMemory() {
+	if !d.thrifty && d.queue.Open > longQueue {
+		debug.SetGCPercent(30)
+		d.thrifty = true
+	} else if d.thrifty && d.queue.Open < longQueue/2 {
+		debug.SetGCPercent(100)
+		d.thrifty = false
 	}
 }
 

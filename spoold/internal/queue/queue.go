@@ -11,6 +11,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"spoolkit/spoold/internal/folder"
 )
@@ -90,17 +91,29 @@ func Open(state string) (*Queue, error) {
 		endings: map[string]*Ending{}, owners: map[Owner]*Owner{}, spaces: map[Space]*Space{}, usage: map[Space]*Usage{}}
 	var err error
 	q.journal, err = openJournal(filepath.Join(state, "journal"), func(body []byte) error {
-		for line := range bytes.Lines(body) {
-			var change Change
-			if err := json.Unmarshal(line, &change); err != nil {
-				return err
-			} else if err := q.apply(&change); err != nil {
-				return err
-			}
+		changes, err := decode(slices.Collect(bytes.Lines(body)))
+		for i := 0; i < len(changes) && err == nil; i++ {
+			err = q.apply(&changes[i])
 		}
-		return nil
+		return err
 	})
 	return q, err
+}
+
+// decode shares a long frame between cores, since it is most of a start-up.
+func decode(lines [][]byte) ([]Change, error) {
+	const share = 32
+	changes, faults := make([]Change, len(lines)), make([]error, len(lines))
+	var group sync.WaitGroup
+	for from := 0; from < len(lines); from += share {
+		group.Go(func() {
+			for i := from; i < min(from+share, len(lines)); i++ {
+				faults[i] = json.Unmarshal(lines[i], &changes[i])
+			}
+		})
+	}
+	group.Wait()
+	return changes, cmp.Or(faults...)
 }
 
 // Close seals the journal with an empty frame, so that a later fault in the
