@@ -116,15 +116,16 @@ func fullOut(b *bench.B) {
 	b.AtLeast("full / empty", ratio(rates, "full", "empty"), 0.9, "×")
 }
 
-// bigResult knows that nothing was copied if the result has the inode that the job wrote.
+// bigResult knows that nothing was copied if the result is the inode that grew while the job ran.
 func bigResult(b *bench.B) {
 	const size = 2 << 30
 	s := setUp{settings: "max_output = '4G'\n"}.start(b, workspace(b))
 	s.install(b, "/bin/sh")
 	s.run(b, 1)
 	before := s.peak()
-	for _, way := range []struct{ name, redirect string }{{"file", "exec >OUT"}, {"stdout", ":"}} {
-		script := fmt.Sprintf("%s; exec 3>&1; stat -Lc inode=%%i /dev/fd/3 >&2; dd if=/dev/zero bs=1M count=%d status=none", way.redirect, size>>20)
+	half := fmt.Sprintf("dd if=/dev/zero bs=1M count=%d status=none", size>>21)
+	for _, way := range []struct{ name, redirect, growing string }{{"file", "exec >OUT", "OUT"}, {"stdout", ":", s.out + "/*.out.live"}} {
+		script := fmt.Sprintf("%s; %s; until [ -e %s ]; do sleep 0.1; done; stat -Lc inode=%%i %[3]s >&2; %[2]s", way.redirect, half, way.growing)
 		s.submit = s.dropper(func(int) string { return fmt.Sprintf("program = 'sh'\nargs = ['-c', '%s']\nranks = 1\n", script) })
 		s.run(b, 1)
 		published := time.Now()

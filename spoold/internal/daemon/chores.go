@@ -57,7 +57,8 @@ func (d *daemon) afterChores() error {
 
 // choresDue returns when the chores are to be handed over.
 func (d *daemon) choresDue() time.Time {
-	if d.queue.Open <= len(d.runs) && len(d.specs) == 0 || len(d.chores) >= maxChores {
+	noneWaits := d.queue.Open <= len(d.runs) && len(d.specs) == 0
+	if noneWaits || len(d.runs) == 0 || len(d.chores) >= maxChores {
 		return time.Time{}
 	}
 	return d.handed.Add(gather)
