@@ -1,10 +1,5 @@
 // Spoold runs the job files that are dropped into a folder under mpiexec, and
 // puts their results into another. See spoold(8).
-//
-// Every command is a new process, which should not begin by reading cgroups:
-//
-//go:debug containermaxprocs=0
-//go:debug updatemaxprocs=0
 package main
 
 import (

@@ -50,7 +50,7 @@ var systemLibraries = []string{"/usr/local/lib", "/usr/lib/x86_64-linux-gnu", "/
 func Inspect(program string) (need Need) {
 	defer func() { _ = recover() }() // debug/elf may panic on a damaged file
 	files := []string{program}
-	for i := 0; i < min(len(files), maxLibraries); i++ {
+	for i := 0; i < len(files) && i < maxLibraries; i++ { // files grows
 		libraries, search, static := readELF(files[i])
 		if static != "" {
 			return Need{Family: static}

@@ -113,7 +113,7 @@ func (r *run) connect(s *seat) {
 	if l == nil {
 		l = &link{host: s.Name, uid: r.Site.RunAs.UID}
 		var err error
-		l.Link, err = node.Dial(s.Share.Host.Host, r.Site.RunAs, r.tools.Agent(), func(m node.Message) {
+		l.Link, err = node.Dial(s.Host.Host, r.Site.RunAs, r.tools.Agent(), func(m node.Message) {
 			if output := l.output.Load(); m.Kind == node.Output && m.Peer == 0 && output != nil {
 				_, _ = output[m.ID&1].Write(m.Data) // a sink deals with its own failures
 			} else {
