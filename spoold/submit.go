@@ -117,6 +117,8 @@ func (s *spool) submitFiles(given *submission, paths []string) error {
 func (s *spool) submit(request control.Request, name string) (id string, err error) {
 	if request.Dir, err = os.Getwd(); err != nil {
 		return "", service.WithStatus(service.IOError, err)
+	} else if !utf8.ValidString(request.Dir) {
+		return "", service.WithStatus(service.BadInput, fmt.Errorf("the path %s is not UTF-8 text; submit from another folder", request.Dir))
 	}
 	request.Op = "submit"
 	return printID(s.call(request, name))

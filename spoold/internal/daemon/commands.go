@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -120,21 +121,15 @@ func (d *daemon) submit(uid int, request *control.Request) (control.Response, er
 // wait returns the logs of jobs once they have appeared. With no words, it
 // waits for all that the user has in IN and in the queue.
 func (d *daemon) wait(ctx context.Context, uid int, words []folder.Name) (response control.Response, err error) {
-	for len(words) == 0 && d.inbox.Tracks(uid) && sleep(ctx, 10*time.Millisecond) {
-	}
 	jobs, err := d.find(ctx, uid, words)
+	if len(words) == 0 {
+		jobs, err = d.findAll(ctx, uid)
+	}
 	if err != nil {
 		return response, err
 	}
 	var ends []chan struct{}
 	err = d.ask(func() error {
-		if len(words) == 0 {
-			for j := range d.queue.Jobs() {
-				if j.Owner.UID == uid && !j.Published {
-					jobs = append(jobs, j)
-				}
-			}
-		}
 		for _, j := range jobs {
 			if !j.Published && d.ends[j.ID] == nil {
 				d.ends[j.ID] = make(chan struct{})
@@ -187,6 +182,8 @@ func (d *daemon) tail(j *queue.Job, point int) (control.Response, error) {
 
 // steerAll changes all of the jobs, or none.
 func (d *daemon) steerAll(uid int, jobs []*queue.Job, request *control.Request) error {
+	slices.SortFunc(jobs, func(a, b *queue.Job) int { return cmp.Compare(a.ID, b.ID) })
+	jobs = slices.Compact(jobs) // two words may mean one job
 	limit := time.Duration(d.setup.Load().MaxTimeout)
 	for _, j := range jobs {
 		switch {

@@ -1,10 +1,12 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"time"
 
@@ -32,29 +34,32 @@ func parseWord(word folder.Name) (uint64, folder.Name) {
 }
 
 // findQueued returns the job in the queue that a user means by word, or nil.
-// A name is the user's own newest job, or for the administrator anyone's.
-func (d *daemon) findQueued(uid int, word folder.Name) (*queue.Job, error) {
+// A name is the user's own newest job.
+func (d *daemon) findQueued(uid int, word folder.Name) (own *queue.Job, err error) {
 	id, name := parseWord(word)
 	if j := d.queue.Job(id); j != nil && !mayUse(uid, j.Owner) {
 		return nil, service.WithStatus(service.Denied, fmt.Errorf("job %d is not yours", id))
 	} else if id != 0 {
 		return j, nil
 	}
-	var own *queue.Job
-	var others []*queue.Job
 	for j := range d.queue.Named(name) {
-		if j.Owner.UID != uid {
-			others = append(others, j)
-		} else if own == nil || j.ID > own.ID {
+		if j.Owner.UID == uid && (own == nil || j.ID > own.ID) {
 			own = j
 		}
 	}
-	if own != nil || !isAdmin(uid) || len(others) == 0 {
-		return own, nil
-	} else if len(others) > 1 {
-		return nil, service.WithStatus(service.BadInput, fmt.Errorf("several users have a job named %s; give its id", name))
+	return own, nil
+}
+
+// findAnyones is for an administrator who has no job of that name.
+func (d *daemon) findAnyones(word folder.Name) (*queue.Job, error) {
+	_, name := parseWord(word)
+	var named []*queue.Job
+	if err := d.ask(func() error { named = slices.Collect(d.queue.Named(name)); return nil }); err != nil {
+		return nil, err
+	} else if len(named) > 1 {
+		return nil, badInput("several users have a job named %s; give its id", name)
 	}
-	return others[0], nil
+	return cmp.Or(named...), nil
 }
 
 // findPast returns the job in history that word means among these owners', or nil.
@@ -92,11 +97,48 @@ func (d *daemon) find(ctx context.Context, uid int, words []folder.Name) ([]*que
 	}
 	for i, word := range words {
 		if jobs[i] == nil {
-			jobs[i] = d.findPast(word, func(owner *queue.Owner) bool { return mayUse(uid, owner) })
+			id, _ := parseWord(word)
+			jobs[i] = d.findPast(word, func(owner *queue.Owner) bool { return owner.UID == uid || id != 0 && isAdmin(uid) })
+		}
+		if jobs[i] == nil && isAdmin(uid) {
+			if jobs[i], err = d.findAnyones(word); err != nil {
+				return nil, err
+			}
 		}
 		if jobs[i] == nil {
 			return nil, service.WithStatus(service.NoInput, fmt.Errorf("you have no job %s", word))
 		}
+	}
+	return jobs, nil
+}
+
+// findAll returns a user's jobs that have not ended, and those that the user's
+// files in IN become, however soon they end.
+func (d *daemon) findAll(ctx context.Context, uid int) ([]*queue.Job, error) {
+	var jobs []*queue.Job
+	var seen uint64
+	err := d.ask(func() error {
+		for j := range d.queue.Jobs() {
+			if j.Owner.UID == uid && !j.Published {
+				jobs = append(jobs, j)
+			}
+		}
+		seen = d.queue.LastID
+		return nil
+	})
+	for more := true; more && err == nil; {
+		more = d.inbox.Tracks(uid) && sleep(ctx, 5*time.Millisecond)
+		err = d.ask(func() error {
+			for ; seen < d.queue.LastID; seen++ {
+				if j := d.queue.Job(seen + 1); j != nil && j.Owner.UID == uid {
+					jobs = append(jobs, j)
+				}
+			}
+			return nil
+		})
+	}
+	if err != nil {
+		return nil, err
 	}
 	return jobs, nil
 }

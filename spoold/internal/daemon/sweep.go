@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,38 +19,29 @@ import (
 )
 
 // tabulate ends a sweep whose points are all in OUT. A table may have a
-// million lines, so it is written aside.
+// million lines, so it is a chore: written aside, and one at a time.
 func (d *daemon) tabulate(j *queue.Job) {
-	spec, rows := d.spec(j), make([]queue.Row, j.Points)
-	if j.Progress != nil {
-		copy(rows, j.Progress.Rows)
-	}
-	record := recordOf(j, spec)
-	record.Verdict, record.Ended = sumUp(rows, j.Stop), time.Now()
-	if !record.Started.IsZero() {
+	record, stop := recordOf(j, d.spec(j)), j.Stop
+	if record.Ended = time.Now(); !record.Started.IsZero() {
 		record.Seconds = max(0, record.Ended.Sub(record.Started).Seconds())
 	}
 	ending := &queue.Ending{ID: j.ID, Whole: true, Files: d.newFiles(j, folder.Token())}
-	site := d.site(j, ending.Files)
+	site, filled := d.site(j, ending.Files), cmp.Or(j.Progress, &queue.Progress{}).Rows
 	delete(d.specs, j.ID)
 	d.unfiled[j.ID]++ // keeps review from coming here again
-	go func() {
-		for tries := 0; ; tries++ {
-			err := writeTable(site, spec, rows, record, ending)
-			if err == nil {
-				break
-			} else if tries == 0 {
-				slog.Warn("cannot write a sweep's table; trying again each second", "job", j.ID, "error", err)
-			}
-			if !sleep(d.ctx, time.Second) {
-				return
-			}
+	write := func() error {
+		rows := make([]queue.Row, j.Points)
+		copy(rows, filled)
+		record.Verdict = sumUp(rows, stop)
+		if err := writeTable(site, j.Spec(), rows, record, ending); err != nil {
+			return fmt.Errorf("the table of job %d: %w", j.ID, err)
 		}
-		d.post(func() {
-			d.unfiled[j.ID]--
-			d.end(j, ending)
-		})
-	}()
+		return nil
+	}
+	d.addChore(&chore{plan: func(bool) func() error { return write }, done: func() {
+		d.unfiled[j.ID]--
+		d.end(j, ending)
+	}})
 }
 
 // stateOf counts a point that never ran as cancelled.

@@ -43,6 +43,11 @@ func TestJobsRunAsTheirOwners(t *testing.T) {
 		s.drop("root", name+".job", job("true", fmt.Sprintf(key, s.notes)))
 		s.contains(s.ends("root/"+name, "rejected"), "another account")
 	}
+	s.sh("bob", "mkdir -m 700 $N/closed; mkdir $N/closed/open; cd $N/closed/open; echo private >f; sleep 100 >/dev/null 2>&1 & echo $! >$N/pid")
+	s.drop("ada", "proc.job", job("cat", "stdin = '/proc/"+strings.TrimSpace(s.read(s.notes+"/pid"))+"/cwd/f'"))
+	s.contains(s.ends("ada/proc", "failed"), "permission denied")
+	s.drop("ada", "self.job", job("cat", "stdin = '/proc/self/maps'"))
+	s.contains(s.ends("ada/self", "failed"), "plain file")
 	s.drop("ada", "link.job", job("ln -s "+s.notes+"/bobs OUT"))
 	s.ends("ada/link", "done")
 	s.refuses("root", "grep -r private out || echo none >&2 && false", "none")
@@ -94,6 +99,11 @@ func TestUsersAreKeptApart(t *testing.T) {
 	s.sh("ada", "spoold submit --name wide -n 2 -- sh -c :")
 	s.sh("root", "spoold hold wide")
 	s.refuses("ada", "spoold release wide", "held by the administrator")
+
+	// A name means the administrator's own job first, also one that is history.
+	s.sh("root", "spoold submit -w --name own -n 1 -- sh -c :; until grep -rq '\"own\"' state/history; do sleep 0.1; done")
+	s.sh("ada", "spoold submit --name own -n 2 -- sh -c :")
+	s.until("root", "spoold cancel own 2>&1 | grep 'has ended'")
 	s.sh("root", "spoold cancel long")
 	s.contains(s.ends("ada/long", "cancelled"), "cancelled by root")
 }

@@ -76,13 +76,15 @@ func copyFile(ctx context.Context, from, to string) error {
 }
 
 // OpenPlain opens a plain file by its path, and never blocks on anything else.
+// Nothing in /proc counts, since /proc/self is open whatever the caller's rights.
 func OpenPlain(path string) (*os.File, fs.FileInfo, error) {
 	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
 	if err != nil {
 		return nil, nil, err
 	}
+	var system unix.Statfs_t
 	info, err := file.Stat()
-	if err == nil && !info.Mode().IsRegular() {
+	if err = cmp.Or(err, unix.Fstatfs(int(file.Fd()), &system)); err == nil && (!info.Mode().IsRegular() || system.Type == unix.PROC_SUPER_MAGIC) {
 		err = fault("open", path, ErrNotPlain)
 	}
 	if err != nil {

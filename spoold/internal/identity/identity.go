@@ -166,11 +166,28 @@ func (u User) Do(work func() error) error {
 	}
 	runtime.LockOSThread()
 	become(u.UID, u.GID, u.Groups)
+	empower(false) // or /proc/PID/cwd would lead into anyone's home
 	defer func() {
+		empower(true)
 		become(0, os.Getegid(), own)
 		runtime.UnlockOSThread()
 	}()
 	return work()
+}
+
+// empower gives this thread all the capabilities that it may have, or none.
+func empower(all bool) {
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	var sets [2]unix.CapUserData
+	err := unix.Capget(&header, &sets[0])
+	for i := range sets {
+		if sets[i].Effective = 0; all {
+			sets[i].Effective = sets[i].Permitted
+		}
+	}
+	if err = cmp.Or(err, unix.Capset(&header, &sets[0])); err != nil {
+		panic(fmt.Sprintf("cannot change capabilities: %v", err))
+	}
 }
 
 // become changes this thread alone. The calls that set the file system's ids

@@ -43,7 +43,7 @@ var goodFiles = []struct {
 	{source: `program="pi"`, want: Spec{Program: "pi"}},
 	{
 		source: "# all of it\n" + `Program = "heat"
-			args = ["a  b", "", "$HOME", "*", 'C:\data', ":", "--mca", 5, 0.25, 1e6, true]
+			args = ["a  b", "", "$HOME", "*", 'C:\data', ":", "--mca", 5, 0.250, 1e6, '''' 1.0 ''', true]
 			timeout = 01:30:00
 			warn = "5m"
 			ranks = 8
@@ -60,7 +60,7 @@ var goodFiles = []struct {
 			MODE = "fast"
 			THREADS = 3`,
 		want: Spec{
-			Program: "heat", Args: list{"a  b", "", "$HOME", "*", `C:\data`, ":", "--mca", "5", "0.25", "1000000", "true"},
+			Program: "heat", Args: list{"a  b", "", "$HOME", "*", `C:\data`, ":", "--mca", "5", "0.250", "1e6", "' 1.0 ", "true"},
 			Timeout: 90 * minute, Warn: 5 * minute, Ranks: 8, Nodes: 2, PerNode: 4, Threads: 2, Stdin: "/in", Inputs: list{"/mesh"},
 			After: list{"mesh", "12"}, Retries: 1, Env: map[string]string{"MODE": "fast", "THREADS": "3"},
 		},

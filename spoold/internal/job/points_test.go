@@ -14,7 +14,7 @@ var goodSweeps = []struct{ source, want string }{
 	{"sweep.n = '08..12..2'", "n 08 10 12"},
 	{"sweep.n = '3 .. 1'", "n 3 2 1"},
 	{"sweep.n = { from = 0, to = 10, step = 4 }", "n 0 4 8"},
-	{"sweep.x = { from = -0.1, to = 0.3, step = 0.1 }", "x -0.1 0.0 0.1 0.2 0.3"},
+	{"sweep.x = { from = -0.1, to = 0.3, step = 1e-1 }", "x -0.1 0.0 0.1 0.2 0.3"},
 	{"ranks = [1, 4]", "ranks 1 4"},
 	{"ranks = [1, 4]\nrepeat = 2\nsweep.n = [7, 8]", "n,ranks,run 7,1,1 7,1,2 7,4,1 7,4,2 8,1,1 8,1,2 8,4,1 8,4,2"},
 }

@@ -47,6 +47,9 @@ func (v value) axis(name string) (Axis, error) {
 				return Axis{}, errAxis
 			}
 			bounds[place], _ = value{bound}.word() // no word is no number either
+			if x, err := strconv.ParseFloat(bounds[place], 64); err == nil && strings.ContainsAny(bounds[place], "eE") {
+				bounds[place] = strconv.FormatFloat(x, 'f', -1, 64)
+			}
 		}
 	}
 	r, err := newRange(bounds[0], bounds[1], bounds[2])

@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"spoolkit/internal/config"
+	"spoolkit/internal/text"
 )
 
 // keys are the settings of the TOML form.
@@ -29,10 +29,26 @@ func (v *value) UnmarshalTOML(raw any) error {
 	return nil
 }
 
+var (
+	token      = text.Pattern(`(?s)"""(?:\\.|[^\\])*?"{3,5}|'''.*?'{3,5}|"(?:\\.|[^"\\])*"|'[^']*'|#[^\n]*|[\w.:+-]+`)
+	realNumber = text.Pattern(`^[+-]?(?:\d[\d_]*(?:\.\d[\d_]*)?[eE][+-]?\d+|\d[\d_]*\.\d[\d_]*|inf|nan)$`)
+)
+
+// quoteReals makes text of real numbers, so that 1.0 and 0.10 reach a program
+// as they were typed. The TOML library keeps only their values.
+func quoteReals(source string) string {
+	return token().ReplaceAllStringFunc(source, func(word string) string {
+		if realNumber().MatchString(word) {
+			return `"` + strings.ReplaceAll(word, "_", "") + `"`
+		}
+		return word
+	})
+}
+
 func parseTOML(source string) (File, *Error) {
 	f := File{toml: source}
 	var root value
-	order, err := config.DecodeKeys("", source, &root)
+	order, err := config.DecodeKeys("", quoteReals(source), &root)
 	if fault, ok := errors.AsType[*config.Error](err); ok {
 		return f, &Error{Line: fault.Line, Message: syntaxCure(fault.Message)}
 	}
@@ -118,11 +134,6 @@ func (v value) word() (string, error) {
 	switch raw := v.raw.(type) {
 	case int64, bool:
 		return fmt.Sprint(raw), nil
-	case float64:
-		if size := math.Abs(raw); size != 0 && (size < 1e-9 || size >= 1e18) {
-			return strconv.FormatFloat(raw, 'g', -1, 64), nil
-		}
-		return strconv.FormatFloat(raw, 'f', -1, 64), nil
 	}
 	return v.quoted()
 }

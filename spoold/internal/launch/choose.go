@@ -8,6 +8,7 @@ import (
 	"context"
 	"debug/elf"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -41,13 +42,50 @@ type Need struct {
 	Own string
 }
 
-const maxLibraries = 64
+const (
+	maxLibraries = 64
+	maxWords     = 64
+)
 
 var systemLibraries = []string{"/usr/local/lib", "/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64", "/usr/lib"}
 
-// Inspect finds the MPI that a program links to, directly or through other
-// libraries. It runs nothing. A script needs no particular one.
-func Inspect(program string) (need Need) {
+// Inspect finds the MPI of a command, and runs nothing. That is its program's,
+// or else that of the first program named in its arguments, as after env or
+// valgrind, or in its text if it is a script.
+func Inspect(argv ...string) Need {
+	if need := linked(argv[0]); need.Family != "" {
+		return need
+	}
+	words := slices.Concat(argv[1:min(len(argv), maxWords)], scriptWords(argv[0]))
+	for _, word := range words[:min(len(words), maxWords)] {
+		inPath, _ := exec.LookPath(word)
+		for _, path := range []string{inPath, word, filepath.Join(filepath.Dir(argv[0]), filepath.Base(word))} {
+			if need := linked(path); need.Family != "" {
+				return need
+			}
+		}
+	}
+	return Need{}
+}
+
+// scriptWords returns the words of a script, the last first: a wrapper ends in its program.
+func scriptWords(path string) []string {
+	file, _, err := folder.OpenPlain(path)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	data, _ := io.ReadAll(io.LimitReader(file, 64<<10))
+	if !bytes.HasPrefix(data, []byte("#!")) {
+		return nil
+	}
+	words := strings.FieldsFunc(string(data), func(r rune) bool { return strings.ContainsRune(" \t\r\n\"'=;", r) })
+	slices.Reverse(words)
+	return words
+}
+
+// linked finds the MPI that a program links to, directly or through other libraries.
+func linked(program string) (need Need) {
 	defer func() { _ = recover() }() // debug/elf may panic on a damaged file
 	files := []string{program}
 	for i := 0; i < len(files) && i < maxLibraries; i++ { // files grows

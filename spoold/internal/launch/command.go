@@ -3,6 +3,7 @@ package launch
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -56,14 +57,27 @@ func (l Launcher) Args(plan *Plan, hostFile, dir string, ranks int) []string {
 	return append(args, "-f", hostFile, "-genvnone")
 }
 
+// Tripwire returns a variable under which the other family's MPI_Init fails,
+// where it would make each of this family's ranks rank 0 of 1.
+func (f Family) Tripwire() string {
+	if f == OpenMPI {
+		return "PMI_FD=999999"
+	}
+	return "OMPI_MCA_pml=an-Open-MPI-program-under-the-launcher-of-MPICH"
+}
+
 // Env returns the variables that make any launcher start its remote parts
-// through rsh, and look for no other batch system. Open MPI takes no space in
-// that path, so there it is a name in PATH.
-func Env(rsh, rshName string) []string {
+// through rsh, bind no rank, and look for no other batch system.
+func Env(rsh string) []string {
+	rshName := rsh
+	if strings.ContainsAny(rsh, " \t:") { // Open MPI would split it, and must find it in PATH
+		rshName = filepath.Base(rsh)
+	}
 	env := []string{"HYDRA_RMK=user", "HYDRA_LAUNCHER=ssh", "HYDRA_LAUNCHER_EXEC=" + rsh,
 		"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
 		"OMPI_MCA_plm_rsh_agent=" + rshName, "OMPI_MCA_plm_rsh_no_tree_spawn=1", "OMPI_MCA_orte_keep_fqdn_hostnames=1",
 		"OMPI_MCA_orte_leave_session_attached=1", // or an orted could die unseen, and leave mpiexec waiting
+		"OMPI_MCA_hwloc_base_binding_policy=none", "PRTE_MCA_hwloc_default_binding_policy=none",
 		"PRTE_MCA_plm_ssh_agent=" + rshName, "PRTE_MCA_plm_ssh_no_tree_spawn=1", "PRTE_MCA_prte_keep_fqdn_hostnames=1"}
 	for _, prefix := range []string{"OMPI_MCA_", "PRTE_MCA_"} {
 		env = append(env, prefix+"ras=^slurm,tm,pbs", prefix+"plm=^slurm,tm",

@@ -31,7 +31,7 @@ func TestCalls(t *testing.T) {
 		"mpiexec -n 8 a":                                    "8 [{a 4} {b 4}] [a] []",
 		"mpiexec -n 9 a":                                    "has room for 8",
 		"srun -N 3 a":                                       "the job has 2",
-		"mpiexec -n 1 a : -n 1 b":                           "several programs",
+		"mpiexec -n 1 a : b":                                "several programs",
 		"mpiexec -n":                                        "lacks its value",
 	} {
 		if got, err := fit(line); got != want && (err == nil || !strings.Contains(err.Error(), want)) {

@@ -27,7 +27,7 @@ var arity = map[string]int{
 	"bind-to": 1, "map-by": 1, "rank-by": 1, "cpu-bind": 1, "cpu_bind": 1, "mpi": 1, "prefix": 1,
 	"launcher": 1, "bootstrap": 1, "iface": 1, "genvlist": 1, "envlist": 1, "export": 1,
 	"t": 1, "time": 1, "timeout": 1, "p": 1, "partition": 1, "J": 1, "job-name": 1, "mem": 1, "mem-per-cpu": 1, "m": 1, "distribution": 1,
-	"x": 1, "env": 2, "genv": 2, "mca": 2, "gmca": 2, "prtemca": 2,
+	"A": 1, "account": 1, "gres": 1, "x": 1, "env": 2, "genv": 2, "mca": 2, "gmca": 2, "prtemca": 2,
 }
 
 // ParseCall reads the arguments of the launcher of that name. Options that
@@ -61,7 +61,7 @@ func ParseCall(name string, args []string) (Call, error) {
 	if call.Argv = args; len(args) == 0 {
 		return call, errors.New("no program to run")
 	}
-	if i := slices.Index(args, ":"); name != "srun" && i > 0 && i+1 < len(args) && slices.Contains([]string{"-n", "-np"}, args[i+1]) {
+	if name != "srun" && slices.Contains(args, ":") {
 		return call, errors.New("several programs in one call are not supported")
 	}
 	return call, nil

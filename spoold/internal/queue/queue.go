@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"unsafe"
 
 	"spoolkit/spoold/internal/folder"
 )
@@ -234,7 +235,7 @@ func (q *Queue) accept(j *Job) error {
 func (q *Queue) weigh(j *Job, sign int) {
 	usage := q.usage[j.Owner.Space()]
 	usage.Jobs += sign
-	usage.Bytes += int64(sign) * j.weight()
+	usage.Bytes += int64(sign) * (j.weight() + int64(j.Points)*int64(unsafe.Sizeof(Row{})))
 	q.weight += int64(sign) * j.weight()
 }
 

@@ -17,6 +17,9 @@ import (
 	"spoolkit/spoold/internal/node"
 )
 
+// families gives the MPI that a launcher's name asks for.
+var families = map[string]launch.Family{".mpich": launch.MPICH, ".hydra": launch.MPICH, ".openmpi": launch.OpenMPI}
+
 // mpiexec becomes the real launcher. A supervisor calls it with no arguments,
 // and a job script with those of its own launcher.
 func mpiexec(name string, args []string) error {
@@ -44,12 +47,14 @@ func mpiexec(name string, args []string) error {
 	if err != nil {
 		return err
 	}
-	launcher, err := launch.Choose(launch.Inspect(job.Argv[0]), job.Plan.Configured, os.Getenv("PATH"))
+	need := launch.Inspect(job.Argv...)
+	need.Family = cmp.Or(need.Family, families[filepath.Ext(name)])
+	launcher, err := launch.Choose(need, job.Plan.Configured, os.Getenv("PATH"))
 	if err != nil {
 		return err
 	}
 	hostFile, err := memoryFile(launcher.HostFile(job.Plan))
-	dir, noDir := filepath.Abs(call.Dir)
+	dir, noDir := os.Getwd()
 	self, noSelf := os.Executable()
 	if err := cmp.Or(err, noDir, noSelf); err != nil {
 		return err
@@ -64,16 +69,20 @@ func mpiexec(name string, args []string) error {
 	return fmt.Errorf("%s: %w", launcher.Path, syscall.Exec(launcher.Path, argv, env))
 }
 
-// readCall finds the program as launchers do: in PATH, then in this folder.
+// readCall enters the call's folder, and finds the program as launchers do: in
+// PATH, then there.
 func readCall(name string, args []string) (launch.Call, error) {
 	call, err := launch.ParseCall(name, args)
+	if err == nil && call.Dir != "" {
+		err = os.Chdir(call.Dir)
+	}
 	if err != nil {
 		return call, err
 	}
 	path, err := exec.LookPath(call.Argv[0])
 	if err != nil && !errors.Is(err, exec.ErrDot) {
 		if path, _ = exec.LookPath("./" + filepath.Join(call.Argv[0])); path == "" {
-			return call, err
+			return call, fmt.Errorf("%w; if that is an option's value, join the two with =", err)
 		}
 	}
 	call.Argv[0], err = filepath.Abs(path)

@@ -29,11 +29,18 @@ func rank(args []string) (int, error) {
 	if err != nil {
 		return 0, err
 	}
+	family, size := launch.OpenMPI, os.Getenv("OMPI_COMM_WORLD_SIZE")
+	if size == "" {
+		family, size = launch.MPICH, os.Getenv("PMI_SIZE")
+	}
 	env := launch.Merge(os.Environ(),
 		slices.DeleteFunc(job.Env, func(variable string) bool {
 			return launch.HasPrefix(variable, node.AddressVariable+"=", "PMI_", "PMIX_RANK=", "OMPI_COMM_WORLD_")
 		}),
-		[]string{"SPOOLD_RANK=" + name, "SPOOLD_RANKS=" + cmp.Or(os.Getenv("OMPI_COMM_WORLD_SIZE"), os.Getenv("PMI_SIZE"))})
+		[]string{"SPOOLD_RANK=" + name, "SPOOLD_RANKS=" + size})
+	if size != "1" {
+		env = launch.Merge(env, []string{family.Tripwire()})
+	}
 	if slices.ContainsFunc(env, func(variable string) bool { return launch.HasPrefix(variable, "SLURM_NTASKS=") }) {
 		env = launch.Merge(env, []string{"SLURM_PROCID=" + name})
 	}

@@ -20,6 +20,7 @@ import (
 	"strings"
 
 	"spoolkit/internal/durable"
+	"spoolkit/internal/text"
 	"spoolkit/spoold/internal/launch"
 	"spoolkit/spoold/internal/node"
 	"spoolkit/spoold/internal/wire"
@@ -71,7 +72,16 @@ func (t Tools) Mpiexec() string { return string(t) + "/mpiexec" }
 
 // Env returns what a job that may call a launcher needs, given its PATH.
 func (t Tools) Env(path string) []string {
-	return append(launch.Env(string(t)+"/"+rshName, rshName), "PATH="+string(t)+":"+path)
+	return append(launch.Env(string(t)+"/"+rshName), "PATH="+string(t)+":"+path)
+}
+
+// Functions returns the variables that give bash the launchers as functions,
+// which outlast a PATH that a profile or a module has changed.
+func (t Tools) Functions() (env []string) {
+	for _, name := range launcherNames[:3] {
+		env = append(env, "BASH_FUNC_"+name+"%%=() { "+text.Quote(string(t)+"/"+name)+` "$@"; }`)
+	}
+	return env
 }
 
 // ownName returns the name of this build's folder.

@@ -71,7 +71,7 @@ func (r *run) command() node.Message {
 		m.Argv, m.Env = []string{r.tools.Mpiexec()}, r.launcherEnv()
 	case r.Spec.Script != "":
 		m.Dir = cmp.Or(r.Spec.Dir, m.Dir)
-		m.Env = launch.Merge(base, r.ownEnv(), size, r.toolsEnv(), r.scriptEnv(m.Dir))
+		m.Env = launch.Merge(base, r.ownEnv(), size, r.toolsEnv(), r.tools.Functions(), r.scriptEnv(m.Dir))
 	default:
 		m.Stdin, m.Env = r.stdin(), launch.Merge(base, r.ownEnv(), size)
 		m.Env = launch.Merge(m.Env, r.aloneEnv(m.Argv[0], m.Env))

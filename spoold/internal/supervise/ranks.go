@@ -72,7 +72,7 @@ func (r *run) hearShim(from peer, m node.Message) {
 		}
 		r.launches = append(r.launches, p)
 		plan, slots := r.plan(from.seat)
-		r.tell(from, node.Message{Kind: node.Launch, ID: len(r.launches), Argv: p.argv[:1], Env: p.env, Plan: plan, Slots: slots})
+		r.tell(from, node.Message{Kind: node.Launch, ID: len(r.launches), Argv: p.argv, Env: p.env, Plan: plan, Slots: slots})
 	case node.Remote:
 		if to := r.byName[m.Host]; to == nil || len(m.Argv) == 0 {
 			r.tell(from, node.Message{Error: m.Host + " is not one of this job's hosts"})

@@ -282,6 +282,9 @@ func (r *run) conclude() Outcome {
 			r.verdict.State, r.verdict.Reason = outbox.Failed, err.Error()
 		}
 	}
+	if _, err := os.Lstat(r.Site.Path(outbox.Dir)); errors.Is(err, os.ErrNotExist) {
+		r.spoil("its working directory in " + r.Site.Work + " was removed while it ran, and its output may have gone too")
+	}
 	if r.lookAtDisk(); r.diskFull && r.wroteFiles() {
 		r.spoil("the disk under its working directory filled up, so its files may be cut short")
 	}
