@@ -59,11 +59,11 @@ func (s *spool) retryCommand() *cobra.Command {
 		Short: "Run a job again, or the points of a sweep that are not done",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(_ *cobra.Command, jobs []string) error {
-			id, err := printID(s.call(control.Request{Op: "retry"}, jobs...))
-			if err != nil || !wait {
+			id, err := idOf(s.call(control.Request{Op: "retry"}, jobs...))
+			if err != nil {
 				return err
 			}
-			return s.wait([]string{id})
+			return s.announce([]string{id}, wait, nil)
 		},
 	}
 	cmd.Flags().BoolVarP(&wait, "wait", "w", false, "wait for the job, and exit with its status")

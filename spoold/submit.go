@@ -7,7 +7,9 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
@@ -80,15 +82,15 @@ func (s *spool) submitProgram(given *submission, flags *pflag.FlagSet, args []st
 		return service.WithStatus(service.Usage, err)
 	}
 	id, err := s.submit(control.Request{Spec: &given.Spec}, given.name)
-	if err != nil || !given.wait {
+	if err != nil {
 		return err
 	}
-	return s.wait([]string{id})
+	return s.announce([]string{id}, given.wait, nil)
 }
 
 func (s *spool) submitFiles(given *submission, paths []string) error {
-	var ids []string
-	for _, path := range paths {
+	files := make([]jobFile, len(paths))
+	for i, path := range paths {
 		file, name := os.Stdin, given.name
 		if path != "-" {
 			var err error
@@ -101,19 +103,64 @@ func (s *spool) submitFiles(given *submission, paths []string) error {
 		if err = cmp.Or(err, file.Close()); err != nil {
 			return service.WithStatus(service.NoInput, err)
 		}
-		id, err := s.submit(control.Request{File: data}, name)
-		if err != nil {
-			return fmt.Errorf("%s: %w", path, err)
-		}
-		ids = append(ids, id)
+		files[i] = jobFile{name, data}
 	}
-	if !given.wait {
-		return nil
+	ids := make([]string, len(paths))
+	var err error
+	for _, i := range neededFirst(files) {
+		if ids[i], err = s.submit(control.Request{File: files[i].data}, files[i].name); err != nil {
+			err = fmt.Errorf("%s: %w", paths[i], err)
+			break
+		}
+	}
+	return s.announce(slices.DeleteFunc(ids, func(id string) bool { return id == "" }), given.wait, err)
+}
+
+type jobFile struct {
+	name string
+	data []byte
+}
+
+// neededFirst orders files so that an after means the job among them, and not
+// an earlier one of that name.
+func neededFirst(files []jobFile) (order []int) {
+	byName, seen := map[string]int{}, make([]bool, len(files))
+	for i, file := range files {
+		byName[job.NameOf(file.name)] = i
+	}
+	var visit func(i int)
+	visit = func(i int) {
+		if seen[i] {
+			return
+		}
+		if seen[i] = true; len(files) > 1 {
+			parsed, _ := job.Parse(files[i].data) // the daemon reports any fault
+			for _, word := range parsed.After {
+				if needed, among := byName[job.NameOf(word)]; among {
+					visit(needed)
+				}
+			}
+		}
+		order = append(order, i)
+	}
+	for i := range files {
+		visit(i)
+	}
+	return order
+}
+
+// announce prints the ids of the jobs that were queued before any failure, and may wait for them.
+func (s *spool) announce(ids []string, wait bool, failure error) error {
+	if len(ids) > 0 {
+		failure = cmp.Or(failure, printText(strings.Join(ids, "\n")+"\n"))
+	}
+	if failure != nil || !wait {
+		return failure
 	}
 	return s.wait(ids)
 }
 
-// submit prints the new job's id, and returns it.
+// submit returns the new job's id.
 func (s *spool) submit(request control.Request, name string) (id string, err error) {
 	if request.Dir, err = os.Getwd(); err != nil {
 		return "", service.WithStatus(service.IOError, err)
@@ -121,13 +168,12 @@ func (s *spool) submit(request control.Request, name string) (id string, err err
 		return "", service.WithStatus(service.BadInput, fmt.Errorf("the path %s is not UTF-8 text; submit from another folder", request.Dir))
 	}
 	request.Op = "submit"
-	return printID(s.call(request, name))
+	return idOf(s.call(request, name))
 }
 
-func printID(response control.Response, err error) (string, error) {
+func idOf(response control.Response, err error) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	id := strconv.FormatUint(response.ID, 10)
-	return id, printText(id + "\n")
+	return strconv.FormatUint(response.ID, 10), nil
 }

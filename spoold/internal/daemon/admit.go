@@ -39,14 +39,6 @@ type arrival struct {
 	progress  *queue.Progress // what a retried sweep keeps
 }
 
-// nameOf returns the name of the job in a file.
-func nameOf(file folder.Name) folder.Name {
-	if cut := len(file) - len(".job"); cut > 0 && strings.EqualFold(string(file[cut:]), ".job") {
-		return file[:cut]
-	}
-	return file
-}
-
 // lookUp returns the owner of a file or a call. One with no account is known by number.
 func lookUp(uid int) (user identity.User, known bool, err error) {
 	if user, err = identity.ByID(uid); errors.Is(err, identity.ErrUnknown) {
@@ -78,7 +70,7 @@ func (d *daemon) offer(file inbox.File) {
 		d.post(func() { d.cancelByFile(file.Claim, user.UID, doubt) })
 		return
 	}
-	a := newArrival(nameOf(file.Name), user, known, file.Shared)
+	a := newArrival(job.NameOf(file.Name), user, known, file.Shared)
 	claim := file.Claim // not the file's data with it
 	a.claim, a.doubtful, a.mayScript = &claim, doubt != nil, file.Own || !file.Shared
 	if a.refusal = cmp.Or(a.refusal, doubt); a.refusal == nil {

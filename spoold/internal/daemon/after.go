@@ -61,7 +61,7 @@ func (d *daemon) bind(j *queue.Job, past map[folder.Name]*queue.Job) (lacking []
 			other = d.queue.Job(id)
 		}
 		fellow := other != nil && (other.ID > j.ID || other.Final == nil && j.Submitted.Sub(other.Submitted) < together)
-		if dropped := spec.Dir == ""; dropped && id == 0 && !fellow && age < together {
+		if dropped := spec.Dir == ""; id == 0 && !fellow && (dropped && age < together || d.isDropped(j.Owner.UID, folder.Name(word))) {
 			return nil, false
 		}
 		asked := true

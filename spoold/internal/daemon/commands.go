@@ -84,7 +84,7 @@ func (d *daemon) submit(uid int, request *control.Request) (control.Response, er
 	if err != nil {
 		return control.Response{}, service.WithStatus(service.TryAgain, err)
 	}
-	name := nameOf(cmp.Or(request.Words...))
+	name := job.NameOf(cmp.Or(request.Words...))
 	if name != "" && !validName(name) || !filepath.IsAbs(request.Dir) {
 		return control.Response{}, badInput("a job's name may not start with a dot, or hold a slash")
 	}

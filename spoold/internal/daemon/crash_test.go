@@ -132,6 +132,24 @@ func (s *spool) cutPower() {
 	s.sh("root", `cp $N/disk $N/disk.after; mount -o loop $N/disk.after $S`)
 }
 
+func TestNameUsedAgainAcrossKills(t *testing.T) {
+	t.Parallel()
+	s := newSpool(t, "root", lab.Options{})
+	s.start()
+	for i := range 40 {
+		if i%4 == 3 { // the claims on the name's last files are not settled yet
+			s.signal(syscall.SIGKILL)
+		}
+		s.drop("root", "a.job", job(fmt.Sprintf("echo %d >>%s/runs", i, s.notes)))
+		if i%4 == 3 {
+			s.start()
+		}
+		s.sh("root", "spoold wait a")
+	}
+	s.sh("root", "spoold wait")
+	s.equal(s.sh("root", "cat $N/runs; ls -A in"), s.sh("root", "seq 0 39"))
+}
+
 func TestThousandJobsThroughFiftyKills(t *testing.T) {
 	t.Parallel()
 	const jobs, kills = 1000, 50

@@ -75,7 +75,7 @@ func TestFileThatCannotBeRemoved(t *testing.T) {
 	s.drop("ada", "stuck.job", job("echo >>"+s.notes+"/runs"))
 	s.sh("ada", "chmod 500 in")
 	s.start()
-	s.ends("stuck", "done")
+	s.sh("ada", "spoold wait stuck; spoold wait")
 	s.until("ada", "grep -q 'cannot be moved' out/queue.txt && [ -s state/history/v1-* ]")
 	if said := strings.Count(s.daemon.Log(), "permission denied"); said != 1 {
 		t.Fatalf("%d messages:\n%s", said, s.daemon.Log())

@@ -14,6 +14,8 @@ import (
 
 	"spoolkit/internal/service"
 	"spoolkit/spoold/internal/folder"
+	"spoolkit/spoold/internal/inbox"
+	"spoolkit/spoold/internal/job"
 	"spoolkit/spoold/internal/queue"
 )
 
@@ -30,7 +32,7 @@ func parseWord(word folder.Name) (uint64, folder.Name) {
 	if id, err := strconv.ParseUint(string(word), 10, 64); err == nil && id > 0 && word[0] != '0' {
 		return id, ""
 	}
-	return 0, nameOf(word)
+	return 0, job.NameOf(word)
 }
 
 // findQueued returns the job in the queue that a user means by word, or nil.
@@ -143,7 +145,8 @@ func (d *daemon) findAll(ctx context.Context, uid int) ([]*queue.Job, error) {
 	return jobs, nil
 }
 
-// isDropped reports whether a user's file for the job of that name lies in IN.
+// isDropped reports whether a user's file for the job of that name lies in IN,
+// and is yet to be taken.
 func (d *daemon) isDropped(uid int, word folder.Name) bool {
 	_, name := parseWord(word)
 	user, _, _ := lookUp(uid)
@@ -151,7 +154,8 @@ func (d *daemon) isDropped(uid int, word folder.Name) bool {
 		for _, suffix := range []string{".job", ""} {
 			var stat unix.Stat_t
 			if validName(name) && unix.Lstat(filepath.Join(d.spool.In, path, string(name)+suffix), &stat) == nil &&
-				stat.Mode&unix.S_IFMT != unix.S_IFDIR && stat.Size > 0 && int(stat.Uid) == uid {
+				stat.Mode&unix.S_IFMT != unix.S_IFDIR && stat.Size > 0 && int(stat.Uid) == uid &&
+				!d.inbox.Stuck(inbox.Key{Folder: path, Name: name + folder.Name(suffix)}) {
 				return true
 			}
 		}

@@ -26,13 +26,13 @@ func (d *daemon) tabulate(j *queue.Job) {
 		record.Seconds = max(0, record.Ended.Sub(record.Started).Seconds())
 	}
 	ending := &queue.Ending{ID: j.ID, Whole: true, Files: d.newFiles(j, folder.Token())}
-	site, filled := d.site(j, ending.Files), cmp.Or(j.Progress, &queue.Progress{}).Rows
+	site, progress := d.site(j, ending.Files), cmp.Or(j.Progress, &queue.Progress{})
 	delete(d.specs, j.ID)
 	d.unfiled[j.ID]++ // keeps review from coming here again
 	write := func() error {
 		rows := make([]queue.Row, j.Points)
-		copy(rows, filled)
-		record.Verdict = sumUp(rows, stop)
+		copy(rows, progress.Rows)
+		record.Verdict, record.Hash = sumUp(rows, stop), progress.Hash
 		if err := writeTable(site, j.Spec(), rows, record, ending); err != nil {
 			return fmt.Errorf("the table of job %d: %w", j.ID, err)
 		}

@@ -115,7 +115,8 @@ func (c *Claim) matches(file *File) bool {
 }
 
 // Remove takes a claimed file out of its inbox, if it is still there and
-// unchanged. A rejected one is kept in Rejects. Remove may be repeated.
+// unchanged. A rejected one is kept in Rejects. After a failure
+// or a crash, Remove may be repeated.
 //
 // The file is renamed before it is checked, so that what is removed is what
 // was checked, and a newer file of the same name is never lost.
@@ -129,8 +130,14 @@ func (b *Box) Remove(claim Claim) error {
 	}
 	defer dir.Close()
 	name, hidden := string(claim.Name), ".taken-"+claim.Token
-	if err := folder.Absent(dir.Move(name, dir, hidden)); err != nil && !dir.Has(hidden) {
-		if now, unread := read(dir, name); unread != nil || claim.matches(&now) {
+	superseded := func() bool {
+		now, unread := read(dir, name)
+		return unread == nil && !claim.matches(&now)
+	}
+	// After a restart, the name is often a later file's, which is best left alone.
+	if b.entry(claim.Key).holds == 0 || !superseded() {
+		if err := folder.Absent(dir.Move(name, dir, hidden)); err != nil && !dir.Has(hidden) && !superseded() {
+			b.stick(claim.Key)
 			return err
 		}
 	}

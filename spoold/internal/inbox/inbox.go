@@ -68,6 +68,8 @@ type entry struct {
 	print   string
 	since   time.Time // it has had that print
 	offered bool
+	holds   int  // claims on its name from before a restart
+	stuck   bool // it is a job already, and cannot be removed
 }
 
 // line is one owner's files.
@@ -88,11 +90,42 @@ func New(path string, logins bool) *Box {
 // SetSettle sets the settle time.
 func (b *Box) SetSettle(settle time.Duration) { b.settle.Store(int64(settle)) }
 
-// Hold keeps a file that an earlier daemon took from being offered, until Remove.
+// Hold keeps any file of a name that an earlier daemon took from being offered,
+// until Remove has been through as many claims as there were holds.
 func (b *Box) Hold(key Key) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.entries[key] = &entry{Key: key, line: &line{}, offered: true}
+	if b.entries[key] == nil {
+		b.entries[key] = &entry{Key: key, line: &line{}, offered: true}
+	}
+	b.entries[key].holds++
+}
+
+// Stuck reports whether a file has been taken, and stays only since it cannot be removed.
+func (b *Box) Stuck(key Key) bool { return b.entry(key).stuck }
+
+// entry returns a copy of what is known of a file.
+func (b *Box) entry(key Key) entry {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return *cmp.Or(b.entries[key], &entry{})
+}
+
+// stick stops counting a file among those that its owner waits for.
+func (b *Box) stick(key Key) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if e := b.entries[key]; e != nil {
+		b.untrack(e)
+		e.stuck = true
+	}
+}
+
+func (b *Box) untrack(e *entry) {
+	if e.line.tracked--; e.line.tracked == 0 {
+		delete(b.lines, e.line.uid)
+	}
+	e.line = &line{}
 }
 
 // Backlog reports whether complete files are waiting for their turn.
@@ -123,11 +156,11 @@ func (b *Box) Defer(key Key) {
 // release forgets a file. With again, another has taken its name.
 func (b *Box) release(key Key, again bool) {
 	b.mu.Lock()
-	if e := b.entries[key]; e != nil {
+	if e := b.entries[key]; e != nil && e.holds > 1 {
+		e.holds--
+	} else if e != nil {
 		delete(b.entries, key)
-		if e.line.tracked--; e.line.tracked == 0 {
-			delete(b.lines, e.line.uid)
-		}
+		b.untrack(e)
 	}
 	b.mu.Unlock()
 	if again {

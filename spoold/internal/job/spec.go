@@ -7,6 +7,7 @@ package job
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"spoolkit/internal/text"
@@ -41,6 +42,14 @@ type Spec struct {
 	Title   string   `json:"title,omitempty"`   // a script's own name for its job
 	Ignored []string `json:"ignored,omitempty"` // a script's options that have no effect
 	Dir     string   `json:"dir,omitempty"`     // the folder that the job was submitted from
+}
+
+// NameOf returns the name of the job in a file.
+func NameOf[Name ~string](file Name) Name {
+	if cut := len(file) - len(".job"); cut > 0 && strings.EqualFold(string(file[cut:]), ".job") {
+		return file[:cut]
+	}
+	return file
 }
 
 // Command returns the job's command as one printable line.

@@ -82,6 +82,7 @@ type Progress struct {
 	Tries   map[int]int  `json:"tries,omitempty"` // interrupted runs, by point
 	Rows    []Row        `json:"rows,omitempty"`  // of a sweep; it may be short
 	Ended   int          `json:"ended,omitempty"` // how many rows are filled
+	Hash    string       `json:"hash,omitempty"`  // of the program that its points ran
 }
 
 // Row is how one point ended. The zero Row is a point that has not.

@@ -270,6 +270,9 @@ func (q *Queue) end(j *Job, e *Ending) {
 		p.Tries[e.Point] = e.Try
 	default:
 		p.Set(e.Point, RowOf(&e.Record))
+		if p.Hash = cmp.Or(p.Hash, e.Record.Hash); e.Record.Hash != "" && e.Record.Hash != p.Hash {
+			p.Hash = "changed in mid-sweep; see the points' logs"
+		}
 	}
 }
 

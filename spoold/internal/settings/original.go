@@ -50,6 +50,8 @@ func (c *Settings) readOriginal(path, source string) error {
 			continue
 		} else if keys[key] == nil {
 			fault.Message = "unknown key; a scheduler.conf takes IN, OUT, EXE, MPDHOST, DB, HOST, USER, PASSWD and DB_NAME"
+		} else if key != "PASSWD" && (strings.Contains(strings.ReplaceAll(value, "\t", " "), " #") || strings.IndexAny(value, `"'`) == 0) {
+			fault.Message = "a value takes no quotes, and a remark needs a line of its own"
 		} else if key == "DB" && !slices.Contains([]string{"SI", "SÌ", "YES", "NO", ""}, strings.ToUpper(value)) {
 			fault.Message = "DB must be SI or NO"
 		} else if *keys[key] != "" && *keys[key] != value {

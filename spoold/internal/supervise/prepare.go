@@ -183,7 +183,7 @@ func (r *run) resolve(path string) string {
 
 // stdin returns the file that rank 0 reads: a copy, if that is another host's.
 func (r *run) stdin() string {
-	if r.Spec.Stdin == "" {
+	if r.Spec.Stdin == "" || r.Spec.Stdin == os.DevNull {
 		return ""
 	} else if len(r.others) > 0 {
 		return r.Site.Path(outbox.Stdin)
