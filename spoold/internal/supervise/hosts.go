@@ -140,8 +140,8 @@ func (r *run) lost(s *seat, why string) {
 	case r.started:
 		r.badHost = s.Name
 		maps.DeleteFunc(r.living, func(shim peer, _ rank) bool { return shim.seat == s })
-		if r.verdict.State == outbox.Done {
-			r.verdict = outbox.Verdict{} // its last output may have gone with it
+		if r.verdict.State == outbox.Done || r.verdict.State == outbox.Failed {
+			r.verdict = outbox.Verdict{} // its last output may have gone with it, and others fail for lack of it
 		}
 		r.stop(outbox.Verdict{State: outbox.Interrupted, Reason: "host " + s.Name + " was lost: " + why})
 	case says("Permission denied", "Host key", "not found", "No such file"):
