@@ -89,6 +89,16 @@ func TestFoldersAndTheFormsOfOut(t *testing.T) {
 	})
 }
 
+func TestFoldersMadeOnTheWayAreNoMoreOpenThanTheSources(t *testing.T) {
+	c := newCluster(t, 1, byDaemon)
+	const modes = "stat -c '%a %n' open open/private open/private/team open/private/team/file"
+	want := c.shell(c.sender, "cd "+c.Memory+`; mkdir -p open/private/team; chmod 700 open/private; chmod 750 open/private/team
+		echo secret >open/private/team/file; castd -f open/private/team/file node1 >&2; `+modes)
+	if got := c.shell(c.receivers[0], "cd "+c.Memory+"; "+modes); got != want {
+		t.Errorf("the host has:\n%s\nand not:\n%s", got, want)
+	}
+}
+
 func TestAFileSystemWithinTheDestination(t *testing.T) {
 	c := newCluster(t, 1, byDaemon)
 	h := c.receivers[0]

@@ -112,7 +112,7 @@ func prepare(options Options) (*broadcast, error) {
 	b := &broadcast{Options: options, began: time.Now(), plan: Plan(options.Hosts),
 		events: make(chan event, 2*len(options.Hosts)), unfinished: len(options.Hosts)}
 	list := b.Source.Encode()
-	b.offer = wire.Offer{Timeout: b.Timeout,
+	b.offer = wire.Offer{Timeout: b.Timeout, Dirs: b.Source.Dirs,
 		Layout: wire.Layout{Chunk: b.plan.ChunkSize(b.Source.Size, b.Rate), List: int64(len(list)), Data: b.Source.Size}}
 	if len(list) > wire.MaxList || len(b.Source.Dirs) > wire.MaxDirs || b.Source.Size > wire.MaxData {
 		return nil, fmt.Errorf("too much for one transfer: more than %d folders named, %d MiB of names or 1 PiB of data",
@@ -120,9 +120,6 @@ func prepare(options Options) (*broadcast, error) {
 	}
 	if len(list)*len(b.Hosts) <= maxInline && b.Source.Size > 0 {
 		b.offer.List, b.offer.Layout.List = list, 0
-	}
-	for _, dir := range b.Source.Dirs {
-		b.offer.Dirs = append(b.offer.Dirs, []byte(dir))
 	}
 	var err error
 	if b.offer.Pass, err = wire.NewPass(); err != nil {

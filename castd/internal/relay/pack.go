@@ -2,6 +2,7 @@ package relay
 
 import (
 	"sync"
+	"time"
 
 	"github.com/klauspost/compress/zstd"
 
@@ -10,9 +11,11 @@ import (
 )
 
 // When a link has waited for the compressor maxStarved times in a row, it is
-// the faster of the two, and the next plainRun chunks go as they are.
+// the faster of the two, and the next plainRun chunks go as they are. An idle
+// link blames the compressor only if that took a 1/minShare part of the time.
 const (
 	maxStarved = 16
+	minShare   = 4
 	plainRun   = 256
 )
 
@@ -32,6 +35,7 @@ var (
 // packer compresses the chunks of one link, where that pays.
 type packer struct {
 	starved, plain int
+	ended          time.Time // when the last chunk was packed
 	buffer         []byte
 }
 
@@ -42,15 +46,16 @@ func (p *packer) pack(chunk *wire.Chunk, idle func() bool) {
 		p.plain--
 		return
 	}
-	data := chunk.Data()
+	data, began, last := chunk.Data(), time.Now(), p.ended
 	if p.buffer = encoder().EncodeAll(data, p.buffer[:0]); len(p.buffer) <= len(data)-len(data)/32 {
 		chunk.Set(wire.Packed, chunk.Sum(), copy(data, p.buffer))
 	}
+	p.ended = time.Now()
 	// A chunk that all but vanishes leaves any link idle, and is quick to pack.
 	if len(p.buffer) < tree.MinChunk/4 {
 		return
 	}
-	if p.starved++; !idle() {
+	if p.starved++; p.ended.Sub(began)*minShare < p.ended.Sub(last) && !last.IsZero() || !idle() {
 		p.starved = 0
 	} else if p.starved == maxStarved {
 		p.starved, p.plain = 0, plainRun

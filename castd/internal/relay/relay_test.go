@@ -11,6 +11,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"spoolkit/castd/internal/store"
@@ -52,7 +53,7 @@ func (b *bench) newOffer() wire.Offer {
 	lab.Must(b, err)
 	pass, err := wire.NewPass()
 	lab.Must(b, err)
-	return wire.Offer{Session: strings.ToLower(rand.Text()), Pass: pass, List: source.Encode(), Dirs: [][]byte{[]byte(b.root)},
+	return wire.Offer{Session: strings.ToLower(rand.Text()), Pass: pass, List: source.Encode(), Dirs: []store.Dir{{Path: []byte(b.root)}},
 		Layout: wire.Layout{Chunk: tree.MinChunk, Data: source.Size}, Timeout: time.Minute}
 }
 
@@ -119,8 +120,8 @@ func (b *bench) goesOn() {
 func TestBadOffersAreRefused(t *testing.T) {
 	b := newBench(t)
 	for want, spoil := range map[string]func(*wire.Offer){
-		"outside the daemon's roots": func(o *wire.Offer) { o.Dirs[0] = []byte(b.root + "/..") },
-		"not an absolute path":       func(o *wire.Offer) { o.Dirs[0] = []byte("here") },
+		"outside the daemon's roots": func(o *wire.Offer) { o.Dirs[0].Path = []byte(b.root + "/..") },
+		"not an absolute path":       func(o *wire.Offer) { o.Dirs[0].Path = []byte("here") },
 		"past a limit":               func(o *wire.Offer) { o.Layout.Chunk = 0 },
 		"names a path outside":       func(o *wire.Offer) { o.List = bytes.Replace(o.List, []byte("file"), []byte("../f"), 1) },
 	} {
@@ -205,13 +206,17 @@ func TestAParentCannotChangeTheData(t *testing.T) {
 	b.goesOn()
 }
 
-func TestPackingStopsWhereItDoesNotPay(t *testing.T) {
+func TestPackingStopsWhereItDoesNotPay(t *testing.T) { synctest.Test(t, testPacking) }
+
+// Here packing takes no time, and so only a pause makes it a small share.
+func testPacking(t *testing.T) {
 	random := make([]byte, tree.MaxChunk)
 	_, _ = rand.Read(random)
 	half := append(make([]byte, tree.MaxChunk/2), random[:tree.MaxChunk/2]...)
-	packed := func(data []byte, idle bool) (count int) {
+	packed := func(data []byte, idle bool, pause time.Duration) (count int) {
 		var p packer
 		for range 100 {
+			time.Sleep(pause)
 			chunk := wire.NewChunk(len(data))
 			copy(chunk.Data(), data)
 			if p.pack(chunk, func() bool { return idle }); chunk.Form() == wire.Packed {
@@ -223,8 +228,11 @@ func TestPackingStopsWhereItDoesNotPay(t *testing.T) {
 		}
 		return count
 	}
-	if slow, fast, noise := packed(half, false), packed(half, true), packed(random, false); slow != 100 || fast != maxStarved || noise != 0 {
+	if slow, fast, noise := packed(half, false, 0), packed(half, true, 0), packed(random, false, 0); slow != 100 || fast != maxStarved || noise != 0 {
 		t.Errorf("packed %d for a slow link, %d for a fast one, and %d of random data", slow, fast, noise)
+	}
+	if count := packed(half, true, time.Millisecond); count != 100 {
+		t.Errorf("packed %d for a link that waits for something else", count)
 	}
 }
 

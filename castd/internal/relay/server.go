@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -151,7 +152,7 @@ func (s *Server) open(ctx context.Context, offer wire.Offer, sender net.Addr, ru
 	defer s.mu.Unlock()
 	s.sessions[offer.Session] = session
 	running.Go(func() {
-		session.run(s.log.With("sender", sender, "to", dirs(offer)[0]))
+		session.run(s.log.With("sender", sender, "to", offer.Dirs[0].String()))
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.sessions, offer.Session)
@@ -162,10 +163,11 @@ func (s *Server) open(ctx context.Context, offer wire.Offer, sender net.Addr, ru
 // displace suspends the transfers to the same place that have lost their
 // sender, so that this one can take over what they have received.
 func (s *Server) displace(offer wire.Offer) {
+	samePath := func(a, b store.Dir) bool { return bytes.Equal(a.Path, b.Path) }
 	var same []*session
 	s.mu.Lock()
 	for _, session := range s.sessions {
-		if session.offer.Host == offer.Host && slices.Equal(dirs(session.offer), dirs(offer)) {
+		if session.offer.Host == offer.Host && slices.EqualFunc(session.offer.Dirs, offer.Dirs, samePath) {
 			same = append(same, session)
 		}
 	}

@@ -54,7 +54,7 @@ func newSession(ctx context.Context, offer wire.Offer, roots store.Roots) (*sess
 	if err != nil {
 		return nil, err
 	}
-	target, err := store.Open(roots, dirs(offer), offer.Host)
+	target, err := store.Open(roots, offer.Dirs, offer.Host)
 	if err != nil {
 		return nil, err
 	}
@@ -68,13 +68,6 @@ func newSession(ctx context.Context, offer wire.Offer, roots store.Roots) (*sess
 	}
 	s.abandon = time.AfterFunc(offer.Timeout, func() { s.end(errSuspend) })
 	return s, nil
-}
-
-func dirs(offer wire.Offer) (paths []string) {
-	for _, dir := range offer.Dirs {
-		paths = append(paths, string(dir))
-	}
-	return paths
 }
 
 func (s *session) reader() reader { return s.target.Cursor() }

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -31,8 +32,9 @@ func (anywhere) MkdirAll(name string, mode fs.FileMode) error { return os.MkdirA
 func (anywhere) Close() error                                 { return nil }
 
 // open opens an absolute path. If flags ask for a folder, it is made if need
-// be, and made lists the new folders, innermost first.
-func (r Roots) open(path string, flags int) (file *os.File, made []string, err error) {
+// be, and made lists the new folders. Both it and closed, the permissions to
+// withhold from each, start at the innermost.
+func (r Roots) open(path string, flags int, closed ...fs.FileMode) (file *os.File, made []string, err error) {
 	if !filepath.IsAbs(path) {
 		return nil, nil, errors.New("not an absolute path")
 	}
@@ -42,8 +44,12 @@ func (r Roots) open(path string, flags int) (file *os.File, made []string, err e
 		return nil, nil, err
 	}
 	defer within.Close()
-	if flags&unix.O_DIRECTORY != 0 && len(missing) > 0 {
-		if err := within.MkdirAll(name, 0o755); err != nil {
+	for up := len(missing) - 1; up >= 0 && flags&unix.O_DIRECTORY != 0; up-- {
+		mode := fs.FileMode(0o755)
+		if up < len(closed) {
+			mode &^= closed[up] & 0o077
+		}
+		if err := within.MkdirAll(filepath.Join(name, strings.Repeat("../", up)), mode); err != nil {
 			return nil, nil, err
 		}
 		made = missing

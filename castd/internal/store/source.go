@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,12 +19,22 @@ var ErrChanged = errors.New("changed during the copy")
 // Source is the files to send.
 type Source struct {
 	List
-	Dirs    []string // the folders on each host that entries are under
+	Dirs    []Dir
 	Skipped []string // sockets, devices and pipes within folders
 
 	paths  []string // by entry
 	stamps []stamp
 }
+
+// Dir is a folder on each host that entries are under.
+type Dir struct {
+	Path []byte // a JSON string would hold only UTF-8
+	// Closed holds the permissions to withhold from it and from each folder above,
+	// if they must be made. A file may owe its privacy to one of those.
+	Closed []fs.FileMode `json:",omitempty"`
+}
+
+func (d Dir) String() string { return string(d.Path) }
 
 // stamp tells one state of a file from another.
 type stamp struct {
@@ -41,15 +52,16 @@ func Scan(paths []string, out string) (*Source, error) {
 	s := &Source{}
 	origins := map[string]string{}
 	for _, given := range paths {
-		path, err := filepath.Abs(given)
+		path, err := absolute(given)
 		if err != nil {
-			return nil, err
+			return nil, pathError(given, err)
 		}
 		landing := path
 		if out != "" {
-			if landing, err = filepath.Abs(filepath.Join(out, filepath.Base(path))); err != nil {
-				return nil, err
+			if landing, err = absolute(out); err != nil {
+				return nil, pathError(out, err)
 			}
+			landing = filepath.Join(landing, filepath.Base(path))
 		}
 		if other, taken := origins[landing]; taken && other != path {
 			return nil, fmt.Errorf("%s and %s would both land at %s; copy them apart", other, path, landing)
@@ -70,7 +82,40 @@ func Scan(paths []string, out string) (*Source, error) {
 	return s, nil
 }
 
+// absolute is filepath.Abs, but takes ".." as the kernel does: after a link, it
+// leads to the parent of the link's target.
+func absolute(path string) (string, error) {
+	if !filepath.IsAbs(path) {
+		dir, err := os.Getwd()
+		if err != nil {
+			return "", err
+		}
+		path = dir + "/" + path
+	}
+	clean := "/"
+	for name := range strings.SplitSeq(path, "/") {
+		if info, err := os.Lstat(clean); name == ".." && err == nil && info.Mode()&fs.ModeSymlink != 0 {
+			clean, _ = resolve(clean)
+		}
+		clean = filepath.Join(clean, name)
+	}
+	return clean, nil
+}
+
+// closedAbove returns what a folder and each above it deny to group and others.
+func closedAbove(path string) (closed []fs.FileMode) {
+	for ; path != "/"; path = filepath.Dir(path) {
+		denied := fs.FileMode(0o077)
+		if info, err := os.Stat(path); err == nil {
+			denied &^= info.Mode()
+		}
+		closed = append(closed, denied)
+	}
+	return closed
+}
+
 func (s *Source) addTop(path, landing string) error {
+	ownPath := landing == path
 	var stat unix.Stat_t
 	if err := unix.Stat(path, &stat); err != nil {
 		return pathError(path, err)
@@ -82,10 +127,14 @@ func (s *Source) addTop(path, landing string) error {
 	} else if !entry.is(unix.S_IFDIR) {
 		return fmt.Errorf("%s: not a file or a folder", path)
 	}
-	if !slices.Contains(s.Dirs, landing) {
-		s.Dirs = append(s.Dirs, landing)
+	dir := slices.IndexFunc(s.Dirs, func(d Dir) bool { return string(d.Path) == landing })
+	if dir < 0 {
+		dir, s.Dirs = len(s.Dirs), append(s.Dirs, Dir{Path: []byte(landing)})
+		if ownPath {
+			s.Dirs[dir].Closed = closedAbove(landing)
+		}
 	}
-	entry.Parent = ^slices.Index(s.Dirs, landing)
+	entry.Parent = ^dir
 	return s.addEntry(path, entry, &stat)
 }
 

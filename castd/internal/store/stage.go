@@ -39,8 +39,9 @@ type place struct {
 	readOnly uint32   // the folder's mode, if it shuts out its owner
 }
 
-func openPlace(roots Roots, path, host string) (*place, error) {
-	dir, made, err := roots.open(path, unix.O_RDONLY|unix.O_DIRECTORY)
+func openPlace(roots Roots, where Dir, host string) (*place, error) {
+	path := where.String()
+	dir, made, err := roots.open(path, unix.O_RDONLY|unix.O_DIRECTORY, where.Closed...)
 	if err != nil {
 		return nil, pathError(path, err)
 	}

@@ -51,6 +51,16 @@ func TestAnAbandonedStageGoesThoughNothingIsLacking(t *testing.T) {
 	expect(t, dir+"/out/file", "right")
 }
 
+func TestDotDotAfterALinkIsTakenAsTheKernelTakesIt(t *testing.T) {
+	dir := t.TempDir()
+	write(t, dir+"/file", "beside the link")
+	write(t, dir+"/far/file", "beside its target")
+	lab.Must(t, errors.Join(os.Mkdir(dir+"/far/work", 0o755), os.Symlink("far/work", dir+"/link")))
+	t.Chdir(dir + "/link")
+	lab.Must(t, begin(t, "host", "../out", "../file").finish())
+	expect(t, dir+"/far/out/file", "beside its target")
+}
+
 func TestHolesStayAndSetuidGoes(t *testing.T) {
 	dir := t.TempDir()
 	source := write(t, dir+"/file", "head")
@@ -122,7 +132,7 @@ func TestRootsConfine(t *testing.T) {
 	before := fmt.Sprint(len(snapshot(t, dir)))
 	for path, allowed := range map[string]bool{"/root": true, "/root/new/er": true, "/root/near": true, "/alias/in": true,
 		"": false, "/root2": false, "/root/../root2": false, "/root/away": false, "/root/away/new": false, "/root/dangling": false} {
-		target, err := Open(Roots{dir + "/root"}, []string{dir + path}, "host")
+		target, err := Open(Roots{dir + "/root"}, []Dir{{Path: []byte(dir + path)}}, "host")
 		if err == nil {
 			target.Close(false)
 		}

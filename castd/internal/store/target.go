@@ -52,7 +52,7 @@ const (
 )
 
 // Open makes or finds a transfer's folders. Host is the sender's name for us.
-func Open(roots Roots, dirs []string, host string) (*Target, error) {
+func Open(roots Roots, dirs []Dir, host string) (*Target, error) {
 	t := &Target{roots: roots}
 	for _, dir := range dirs {
 		place, err := openPlace(roots, dir, host)

@@ -19,6 +19,7 @@ import (
 
 	"github.com/zeebo/blake3"
 
+	"spoolkit/castd/internal/store"
 	"spoolkit/castd/internal/tree"
 )
 
@@ -67,8 +68,8 @@ type Offer struct {
 	Host    string // what the sender calls this host
 	Pass    Pass
 	Layout  Layout
-	List    []byte   // the list of files, if it is too short to be worth chunks; Layout.List is then 0
-	Dirs    [][]byte // the folders that files land in; JSON strings hold only UTF-8
+	List    []byte // the list of files, if it is too short to be worth chunks; Layout.List is then 0
+	Dirs    []store.Dir
 	Timeout time.Duration
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"spoolkit/castd/internal/store"
 	"spoolkit/castd/internal/tree"
 	"spoolkit/internal/lab"
 )
@@ -54,7 +55,7 @@ func TestChunksCoverTheTransfer(t *testing.T) {
 func TestMessagesSurviveTheTrip(t *testing.T) {
 	c := loop(nil)
 	order := Order{Feeds: []Feed{{"a:1", "s", Hello{1, 7}}}, Digest: &Digest{Hash(nil), {1}}, End: Suspend}
-	offer := Offer{Dirs: [][]byte{[]byte("/not\xffutf-8")}}
+	offer := Offer{Dirs: []store.Dir{{Path: []byte("/not\xffutf-8")}}}
 	want := Want{First: 5, Guesses: []Sum{{}, {2}, {}, {}}}
 	lab.Must(t, Send(c, order))
 	lab.Must(t, Send(c, offer))
