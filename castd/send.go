@@ -66,6 +66,11 @@ func newSendCommand() *cobra.Command {
 }
 
 func (o *sendOptions) run(cmd *cobra.Command, words []string) error {
+	for _, name := range []string{"out", "key"} { // an unset variable must not choose the default
+		if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
+			return service.WithStatus(service.Usage, fmt.Errorf("--%s is given an empty name", name))
+		}
+	}
 	options, err := o.read(words)
 	if err != nil {
 		return err
@@ -123,13 +128,7 @@ func readHosts(words []string) ([]hostlist.Host, error) {
 	var hosts []hostlist.Host
 	seen := map[string]bool{}
 	for _, word := range words {
-		var found []hostlist.Host
-		info, err := os.Stat(word)
-		if err == nil && !info.IsDir() || strings.Contains(word, "/") {
-			found, err = hostlist.Load(word)
-		} else if found, err = hostlist.Parse("", word); err != nil {
-			err = fmt.Errorf("%s: no such host file, and%s", word, strings.TrimLeft(err.Error(), ":0123456789"))
-		}
+		found, err := readWord(word)
 		if err != nil {
 			return nil, err
 		}
@@ -144,6 +143,23 @@ func readHosts(words []string) ([]hostlist.Host, error) {
 		}
 	}
 	return hosts, nil
+}
+
+// readWord reads a host file, or names and ranges. Those who know cp and scp
+// may have meant the word as a source or a destination.
+func readWord(word string) ([]hostlist.Host, error) {
+	if info, err := os.Stat(word); err == nil && !info.IsDir() || strings.Contains(word, "/") {
+		hosts, err := hostlist.Load(word)
+		if err != nil {
+			err = fmt.Errorf("%w\n%s was taken for a host file; each source needs its own -f, and the destination -o", err, word)
+		}
+		return hosts, err
+	}
+	hosts, err := hostlist.Parse("", word)
+	if err != nil {
+		err = fmt.Errorf("%s: no such host file, and%s", word, strings.TrimLeft(err.Error(), ":0123456789"))
+	}
+	return hosts, err
 }
 
 // chooseKey returns the daemons' key, or nil for ssh alone.
