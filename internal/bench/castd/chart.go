@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"os"
+	"slices"
 	"strings"
 
 	"spoolkit/internal/bench"
@@ -13,9 +15,11 @@ import (
 // chartVariable names a file for the row "hosts" to draw its figures in.
 const chartVariable = "CASTD_CHART"
 
+type line struct{ name, label, colour string }
+
 var (
 	hostCounts = []int{2, 4, 8, 16, 32, 64, 128}
-	lines      = []struct{ name, label, colour string }{
+	lines      = []line{
 		{"taktuk", "taktuk, over ssh", "#8c564b"},
 		{"ssh", "castd, over ssh", "#56a0d3"},
 		{"udpcast", "udpcast", "#2a8a4a"},
@@ -35,10 +39,9 @@ func scaling(b *bench.B) {
 			c.bySSH(t, p) // the first use
 			c.Shape(mbits)
 			fmt.Printf("  receivers: %d\n", count)
-			taktuk, udpcast := c.contender("taktuk", p, c.byTakTuk), c.contender("udpcast", p, c.byUDPCast)
-			taktuk.Rounds, udpcast.Rounds = 1, 1
-			times := b.Compare(3, multiple, c.contender("castd", p, c.byDaemons), c.contender("chain", p, c.byChain),
-				udpcast, c.contender("ssh", p, c.bySSH), taktuk)
+			ssh, taktuk, udpcast := c.contender("ssh", p, c.bySSH), c.contender("taktuk", p, c.byTakTuk), c.contender("udpcast", p, c.byUDPCast)
+			ssh.Rounds, taktuk.Rounds, udpcast.Rounds = 1, 1, 1
+			times := b.Compare(3, multiple, c.contender("castd", p, c.byDaemons), c.contender("chain", p, c.byChain), udpcast, ssh, taktuk)
 			for _, line := range lines {
 				seconds[line.name] = append(seconds[line.name], times[line.name].Median()*p.seconds)
 			}
@@ -51,7 +54,13 @@ func scaling(b *bench.B) {
 
 // chart draws seconds against the number of hosts, both on log scales.
 func chart(seconds map[string][]float64, oneCopy float64) string {
-	const left, right, top, bottom, least, most = 60.0, 560.0, 50.0, 350.0, 0.5, 16.0
+	const left, right, top, bottom, least, lineHeight = 60.0, 560.0, 50.0, 350.0, 0.5, 15.0
+	most := 2 * least
+	for _, times := range seconds {
+		for slices.ContainsFunc(times, func(s float64) bool { return s > most }) {
+			most *= 2
+		}
+	}
 	x := func(i int) float64 { return left + (right-left)*float64(i)/float64(len(hostCounts)-1) }
 	y := func(s float64) float64 { return bottom - (bottom-top)*math.Log(s/least)/math.Log(most/least) }
 	var svg strings.Builder
@@ -68,16 +77,18 @@ func chart(seconds map[string][]float64, oneCopy float64) string {
 	draw(`<text x="%g" y="%g" text-anchor="middle">receivers</text>`, (left+right)/2, bottom+40)
 	draw(`<path d="M%g %.1fH%g" stroke="#666" stroke-dasharray="4"/>`, left, y(oneCopy), right)
 	draw(`<text x="%g" y="%.1f" text-anchor="end" fill="#666">one copy, f/d</text>`, right, y(oneCopy)+15)
-	for _, line := range lines {
+	end := func(l line) float64 { return seconds[l.name][len(hostCounts)-1] }
+	label := 0.0 // each stays below the one before
+	for _, line := range slices.SortedFunc(slices.Values(lines), func(a, b line) int { return cmp.Compare(end(b), end(a)) }) {
 		var points []string
-		label := 0.0
 		for i, s := range seconds[line.name] {
 			if !math.IsNaN(s) {
-				points, label = append(points, fmt.Sprintf("%.1f,%.1f", x(i), y(s))), y(s)+4
+				points = append(points, fmt.Sprintf("%.1f,%.1f", x(i), y(s)))
 				draw(`<circle cx="%.1f" cy="%.1f" r="3" fill="%s"/>`, x(i), y(s), line.colour)
 			}
 		}
-		if points != nil {
+		if !math.IsNaN(end(line)) {
+			label = max(y(end(line))+4, label+lineHeight)
 			draw(`<polyline points="%s" fill="none" stroke="%s" stroke-width="2"/>`, strings.Join(points, " "), line.colour)
 			draw(`<text x="%g" y="%.1f" fill="%s">%s</text>`, right+10, label, line.colour, line.label)
 		}

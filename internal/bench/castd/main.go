@@ -37,6 +37,7 @@ func main() {
 		bench.Row{Name: "delay", Title: "8 MiB, 16 receivers at 25 Mbit/s, 20 ms there and back", Run: delay},
 		bench.Row{Name: "folder", Title: "10,000 files of 4 KiB, 32 receivers at 100 Mbit/s", Run: folder},
 		bench.Row{Name: "files", Title: "Files of 4 KiB, two receivers, unshaped", Run: files},
+		bench.Row{Name: "sizes", Title: "One file of random data, two receivers, unshaped", Run: sizes},
 		bench.Row{Name: "hosts", Title: "2 MiB at 25 Mbit/s, against the number of receivers", Run: scaling},
 		bench.Row{Name: "model", Title: "10,000 receivers at 1 Gbit/s, as --plan predicts", Run: model},
 	)
@@ -209,6 +210,18 @@ func files(b *bench.B) {
 		p.seconds = float64(count) / 1e6
 		fmt.Printf("  files: %d\n", count)
 		b.Compare(3, "µs/file", c.contender("castd", p, c.byDaemons), c.contender("ssh", p, c.bySSH), c.contender("tar-chain", p, c.byChain))
+	}
+}
+
+// sizes shows the fixed cost of a copy, and whether the rest grows faster than the file.
+func sizes(b *bench.B) {
+	c := newCluster(b, 2, 0, lab.Options{SSH: true, SharedHomes: true})
+	c.bySSH(b, c.random(b, 1)) // the first use
+	for _, size := range []int64{1024, 64 * mib, 640 * mib} {
+		p := c.random(b, size)
+		p.seconds = 1e-3
+		fmt.Printf("  bytes: %d\n", size)
+		b.Compare(3, "ms", c.contender("castd", p, c.byDaemons), c.contender("ssh", p, c.bySSH), c.contender("chain", p, c.byChain))
 	}
 }
 
