@@ -2,6 +2,7 @@ package keep
 
 import (
 	"bytes"
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -53,6 +54,29 @@ func TestDelayIsCappedAndReset(t *testing.T) {
 	}
 	if first, second := restart(Died), restart(Failed); first > prompt || second > minDelay+prompt {
 		t.Errorf("after a healthy run the pauses are %v and %v", first, second)
+	}
+}
+
+func TestCrowdedNodeHasTimeToDie(t *testing.T) {
+	for _, count := range []int{1, MaxCommands} {
+		var table Table
+		for i := range count {
+			op := add(0, fmt.Sprint("c", i), "sleep")
+			op.Name = fmt.Sprint("group", i/2)
+			apply(t, &table, op)
+		}
+		p, members := NewPlanner(&table, 0), []string{"a"}
+		p.Renew(0, Report{Node: "a", Session: 1}, true)
+		apply(t, &table, p.Plan(0, members)...)
+		p.Renew(0, Report{Node: "a", Session: 1}, true)
+		var now time.Duration
+		for !slices.ContainsFunc(table.Groups, func(g Group) bool { return !g.Running() }) {
+			now += teardown
+			apply(t, &table, p.Plan(now, members)...)
+		}
+		if want := Lease + margin + time.Duration(count+1)*teardown; now != want {
+			t.Errorf("of %d commands the first is given up after %v, want %v", count, now, want)
+		}
 	}
 }
 

@@ -15,6 +15,9 @@ const (
 	// margin allows for clocks that run at different rates, and for the
 	// kernel to end the processes.
 	margin = 150 * time.Millisecond
+	// teardown is added to it for each command on the node. Their leases end
+	// together, and the last runs on while the kernel ends the others' guards.
+	teardown = 10 * time.Millisecond
 	// absence is the silence after which a node is given no new runs.
 	absence = 600 * time.Millisecond
 
@@ -182,10 +185,10 @@ func (p *Planner) List() *Listing {
 
 // Plan returns the operations that are due. Members run from lowest to highest.
 func (p *Planner) Plan(now time.Duration, members []string) (ops []Op) {
-	load := map[string]int{}
+	load := map[string]int{} // of commands
 	for i := range p.table.Groups {
 		if g := &p.table.Groups[i]; g.Running() {
-			load[g.Node]++
+			load[g.Node] += len(g.Commands)
 		}
 	}
 	for i := range p.table.Groups {
@@ -200,12 +203,12 @@ func (p *Planner) Plan(now time.Duration, members []string) (ops []Op) {
 				continue
 			}
 			op.Verb, op.Session, op.Goal = Begin, p.nodes[op.Node].session, g.Goal
-			load[op.Node]++
+			load[op.Node] += len(g.Commands)
 		case w.Ended:
 			op.Verb, op.Cause, op.Exit = End, w.Cause, w.Exit
 		case !g.Revoked && now > w.leased+Lease:
 			op.Verb = Revoke
-		case g.Revoked && now > w.leased+Lease+margin:
+		case g.Revoked && now > w.leased+Lease+margin+time.Duration(load[g.Node])*teardown:
 			op.Verb, op.Cause, op.Exit = End, Lost, "lost with "+g.Node
 		default:
 			continue
