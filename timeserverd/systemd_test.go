@@ -39,6 +39,11 @@ func TestUnit(t *testing.T) {
 		said, _ := os.ReadFile(h.Path("/tmp/probe"))
 		return string(said) == "ada timeserverd\n"
 	})
+	c.run(h, "keep", "add", "self", "--", "sh", "-c", "echo $USER $HOME >/tmp/self; exec sleep 1000")
+	lab.WaitFor(t, "the daemon's user and home", func() bool {
+		said, _ := os.ReadFile(h.Path("/tmp/self"))
+		return string(said) == "root "+c.Home("root")+"\n"
+	})
 	before := c.kept("probe")
 
 	served, hangUp := c.listen(h)

@@ -211,10 +211,11 @@ func (r *run) nudge() {
 }
 
 // renew extends the lease, unless it has run out: its guards are then dying.
+// A small gain is not worth waking them for, as every start brings a renewal.
 func (r *run) renew(leaseEnds time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.leaseEnds != 0 && bootTime() >= r.leaseEnds {
+	if r.leaseEnds != 0 && (leaseEnds < r.leaseEnds+keep.Renewal/2 || bootTime() >= r.leaseEnds) {
 		return
 	}
 	r.leaseEnds = leaseEnds

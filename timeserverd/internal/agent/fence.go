@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/user"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -43,7 +44,7 @@ func Self(args ...string) *exec.Cmd {
 }
 
 // fence is the agent's hold on one guard and its init. Leases go down the
-// guard's standard input. All else passes over one socket: the guard writes
+// guard's standard input. All else passes over a second socket: the guard writes
 // the init's pid, the agent writes an order, the init writes that it has
 // started and then how it ended, and meanwhile the agent may ask it to stop.
 type fence struct {
@@ -56,29 +57,34 @@ type fence struct {
 	stopping chan struct{}
 }
 
-func startFence() (*fence, error) {
+func socketPair() (ours, theirs *os.File, err error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
+		return nil, nil, err
+	}
+	return os.NewFile(uintptr(pair[0]), "fence"), os.NewFile(uintptr(pair[1]), "fence"), nil
+}
+
+func startFence() (_ *fence, err error) {
+	f := &fence{guard: Self(GuardCommand), stopping: make(chan struct{})}
+	var theirs, leases *os.File
+	if f.socket, theirs, err = socketPair(); err != nil {
 		return nil, err
 	}
-	f := &fence{guard: Self(GuardCommand), socket: os.NewFile(uintptr(pair[0]), "fence"), stopping: make(chan struct{})}
-	theirs := os.NewFile(uintptr(pair[1]), "fence")
 	defer theirs.Close()
-	leases, ours, err := os.Pipe()
-	if err != nil {
+	if f.leases, leases, err = socketPair(); err != nil {
 		return nil, errors.Join(err, f.socket.Close())
 	}
 	defer leases.Close()
-	f.leases = ours
 	f.guard.Stdin, f.guard.Stdout, f.guard.Env = leases, theirs, []string{"GOMAXPROCS=1"}
 	f.guard.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // out of a terminal's reach
 	if err := f.guard.Start(); err != nil {
-		return nil, errors.Join(err, f.socket.Close(), ours.Close())
+		return nil, errors.Join(err, f.socket.Close(), f.leases.Close())
 	}
 	return f, nil
 }
 
-// renew tells the guard when to die. The pipe cannot fill, since a guard that
+// renew tells the guard when to die. The socket cannot fill, since a guard that
 // does not read is soon dead.
 func (f *fence) renew(leaseEnds time.Duration) {
 	_, _ = f.leases.Write(binary.BigEndian.AppendUint64(nil, uint64(leaseEnds))) // run learns of a dead guard
@@ -183,9 +189,12 @@ type order struct {
 // newOrder builds a command's environment from nothing.
 func newOrder(command keep.Command, env []string) (order, error) {
 	o := order{Args: command.Args, Dir: cmp.Or(command.Dir, "/")}
-	name, home := os.Getenv("USER"), cmp.Or(os.Getenv("HOME"), "/")
+	self, err := user.Current() // systemd gives root's services no USER or HOME
+	if err != nil {
+		self = &user.User{Username: os.Getenv("USER"), HomeDir: "/"}
+	}
+	name, home := self.Username, cmp.Or(os.Getenv("HOME"), self.HomeDir)
 	if command.User != "" {
-		var err error
 		if name, home, o.Credential, err = lookUp(command.User); err != nil {
 			return o, err
 		}
@@ -197,11 +206,11 @@ func newOrder(command keep.Command, env []string) (order, error) {
 
 // lookUp asks the system's tools about an account, since a program without
 // cgo sees none that comes from LDAP or NIS.
-func lookUp(user string) (name, home string, credential *syscall.Credential, err error) {
-	entry, err := exec.Command("getent", "passwd", "--", user).Output()
+func lookUp(account string) (name, home string, credential *syscall.Credential, err error) {
+	entry, err := exec.Command("getent", "passwd", "--", account).Output()
 	fields := strings.Split(string(entry), ":")
 	if err != nil || len(fields) < 7 {
-		return "", "", nil, fmt.Errorf("no user %s", user)
+		return "", "", nil, fmt.Errorf("no user %s", account)
 	}
 	name, home = fields[0], fields[5]
 	groups, err := exec.Command("id", "-G", "--", name).Output()
@@ -212,11 +221,11 @@ func lookUp(user string) (name, home string, credential *syscall.Credential, err
 	}
 	switch {
 	case err != nil:
-		return "", "", nil, fmt.Errorf("user %s: %w", user, err)
+		return "", "", nil, fmt.Errorf("user %s: %w", account, err)
 	case int(ids[0]) == os.Geteuid():
 		return name, home, nil, nil
 	case os.Geteuid() != 0:
-		return "", "", nil, fmt.Errorf("only root can run a command as %s", user)
+		return "", "", nil, fmt.Errorf("only root can run a command as %s", account)
 	}
 	return name, home, &syscall.Credential{Uid: ids[0], Gid: ids[1], Groups: ids[2:]}, nil
 }

@@ -4,14 +4,18 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/signal"
 	"runtime"
+	"sync"
 	"syscall"
 	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"spoolkit/timeserverd/internal/socket"
 )
 
 // bootTime reads the clock of leases, which never steps and counts a suspend.
@@ -28,26 +32,37 @@ func bootTime() time.Duration {
 func Guard() error {
 	ignoreSignals()
 	runtime.LockOSThread() // the init dies with the thread that started it
-	timer, err := newKillTimer()
-	if err == nil {
-		err = timer.takeLease()
-	}
-	var init *os.Process
-	if err == nil {
-		init, err = startInit()
-	}
+	init, timer, err := startTimed()
 	if err != nil {
 		fmt.Println(cannotStart(err))
 		return nil
 	}
 	fmt.Println(init.Pid)
 	os.Stdout.Close()
-	for timer.takeLease() == nil {
-	}
-	if init.Kill() == nil {
+	var following sync.WaitGroup
+	following.Go(func() { // off the locked thread, so that a lease wakes only one
+		for timer.takeLease() == nil {
+		}
+	})
+	if following.Wait(); init.Kill() == nil {
 		_, _ = init.Wait() // only to leave no zombie
 	}
 	return nil
+}
+
+// startTimed starts the init, once the timer is set to the first lease.
+func startTimed() (*os.Process, *killTimer, error) {
+	timer, err := newKillTimer()
+	if err == nil {
+		err = timer.takeLease()
+	}
+	if err != nil {
+		return nil, nil, err
+	} else if bootTime() >= timer.ends {
+		return nil, nil, errors.New("its lease has run out")
+	}
+	init, err := startInit()
+	return init, timer, err
 }
 
 // ignoreSignals leaves it to the agent to end a command in order, whoever else
@@ -80,35 +95,42 @@ func startInit() (*os.Process, error) {
 	return init, nil
 }
 
-// killTimer is a POSIX timer that sends this process SIGKILL.
-type killTimer int32
+// killTimer is a POSIX timer that sends this process SIGKILL when its lease ends.
+type killTimer struct {
+	id     int32
+	leases *socket.Conn
+	buffer [4096]byte
+	ends   time.Duration
+}
 
-func newKillTimer() (timer killTimer, err error) {
+func newKillTimer() (*killTimer, error) {
+	leases, err := net.FileConn(os.Stdin)
+	if err != nil {
+		return nil, err
+	}
+	t := &killTimer{leases: socket.New(leases)}
 	event := struct { // struct sigevent; a notify of 0 is SIGEV_SIGNAL
 		value          uintptr
 		signal, notify int32
 		_              [64]byte
 	}{signal: int32(unix.SIGKILL)}
-	_, _, errno := unix.Syscall(unix.SYS_TIMER_CREATE, unix.CLOCK_BOOTTIME, uintptr(unsafe.Pointer(&event)), uintptr(unsafe.Pointer(&timer)))
+	_, _, errno := unix.Syscall(unix.SYS_TIMER_CREATE, unix.CLOCK_BOOTTIME, uintptr(unsafe.Pointer(&event)), uintptr(unsafe.Pointer(&t.id)))
 	if errno != 0 {
-		return 0, fmt.Errorf("timer_create: %w", errno)
+		return nil, fmt.Errorf("timer_create: %w", errno)
 	}
-	return timer, nil
+	return t, nil
 }
 
 // takeLease waits for leases on standard input, and sets the timer to the last.
-func (t killTimer) takeLease() error {
-	var leases [4096]byte
-	size, err := os.Stdin.Read(leases[:]) // a pipe keeps writes of 8 bytes whole
-	if size < 8 {
+func (t *killTimer) takeLease() error {
+	size, err := t.leases.Read(t.buffer[:]) // a Unix socket keeps writes of 8 bytes whole
+	if size == 0 || size%8 != 0 {
 		return errors.Join(errors.New("no lease"), err)
 	}
-	ends := time.Duration(binary.BigEndian.Uint64(leases[size-8:]))
-	setting := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(ends))}
-	if _, _, errno := unix.Syscall6(unix.SYS_TIMER_SETTIME, uintptr(t), unix.TIMER_ABSTIME, uintptr(unsafe.Pointer(&setting)), 0, 0, 0); errno != 0 {
+	t.ends = time.Duration(binary.BigEndian.Uint64(t.buffer[size-8:]))
+	setting := unix.ItimerSpec{Value: unix.NsecToTimespec(int64(t.ends))}
+	if _, _, errno := unix.RawSyscall6(unix.SYS_TIMER_SETTIME, uintptr(t.id), unix.TIMER_ABSTIME, uintptr(unsafe.Pointer(&setting)), 0, 0, 0); errno != 0 {
 		return fmt.Errorf("timer_settime: %w", errno)
-	} else if bootTime() >= ends {
-		return errors.New("its lease has run out")
 	}
 	return nil
 }

@@ -109,7 +109,7 @@ func (n *Node) drive() {
 			}
 		}
 	}
-	if tick {
+	if tick || p.due && p.open == nil { // any beat will do, unless a value must be sent again
 		p.nextBeat = n.now.Mono + bully.Heartbeat
 	}
 	if tick || p.due {

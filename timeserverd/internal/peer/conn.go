@@ -12,9 +12,9 @@ import (
 	"io"
 	"net"
 	"sync"
-	"syscall"
 
 	"spoolkit/timeserverd/internal/codec"
+	"spoolkit/timeserverd/internal/socket"
 )
 
 const (
@@ -33,15 +33,11 @@ type Conn struct {
 	out    []byte
 }
 
-func newConn(raw net.Conn, secure func(net.Conn) *tls.Conn) (*Conn, error) {
-	fd, err := raw.(syscall.Conn).SyscallConn()
-	if err != nil {
-		return nil, errors.Join(err, raw.Close())
-	}
-	c := &Conn{socket: &eagerSocket{Conn: raw, fd: fd}}
+func newConn(raw net.Conn, secure func(net.Conn) *tls.Conn) *Conn {
+	c := &Conn{socket: &eagerSocket{Conn: socket.New(raw)}}
 	c.tls = secure(c.socket)
 	c.in = bufio.NewReaderSize(c.tls, 16<<10)
-	return c, nil
+	return c
 }
 
 // Queue adds a record to those that the next Flush sends.
@@ -94,8 +90,7 @@ func (c *Conn) Close() { c.socket.Close() }
 // which is nearly always everything, and leaves the rest to a goroutine that
 // ends with the backlog or the connection.
 type eagerSocket struct {
-	net.Conn
-	fd syscall.RawConn
+	*socket.Conn
 
 	mu       sync.Mutex
 	backlog  []byte
@@ -107,18 +102,13 @@ func (s *eagerSocket) Write(data []byte) (int, error) {
 	defer s.mu.Unlock()
 	sent := 0
 	if !s.draining {
-		// The drain meets any error again, and acts on it.
-		_ = s.fd.Write(func(fd uintptr) bool {
-			sent, _ = syscall.Write(int(fd), data)
-			return true
-		})
-		if sent == len(data) {
+		if sent = s.Offer(data); sent == len(data) {
 			return sent, nil
 		}
 		s.draining = true
 		go s.drain()
 	}
-	if s.backlog = append(s.backlog, data[max(sent, 0):]...); len(s.backlog) > maxBacklog {
+	if s.backlog = append(s.backlog, data[sent:]...); len(s.backlog) > maxBacklog {
 		return 0, errors.New("the peer is not reading")
 	}
 	return len(data), nil

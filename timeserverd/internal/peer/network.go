@@ -139,12 +139,9 @@ func (n *Network) Accept(ctx context.Context, listener net.Listener, serve func(
 }
 
 func (n *Network) greeted(raw net.Conn) (*Conn, string, error) {
-	conn, err := newConn(raw, func(c net.Conn) *tls.Conn { return tls.Server(c, n.tls) })
-	if err != nil {
-		return nil, "", err
-	}
+	conn := newConn(raw, func(c net.Conn) *tls.Conn { return tls.Server(c, n.tls) })
 	var hello greeting
-	err = errors.Join(raw.SetDeadline(time.Now().Add(handshakeTimeout)), conn.Receive(&hello), raw.SetDeadline(time.Time{}))
+	err := errors.Join(raw.SetDeadline(time.Now().Add(handshakeTimeout)), conn.Receive(&hello), raw.SetDeadline(time.Time{}))
 	if err == nil && hello.version != version {
 		err = fmt.Errorf("protocol version %d is not %d", hello.version, version)
 		slog.Warn("refused a connection", "from", raw.RemoteAddr(), "error", err)
@@ -224,10 +221,7 @@ func (d *dialler) connect(ctx context.Context, self string) (*Conn, error) {
 		}
 		return nil, err
 	}
-	conn, err := newConn(raw, func(c net.Conn) *tls.Conn { return tls.Client(c, d.tls) })
-	if err != nil {
-		return nil, err
-	}
+	conn := newConn(raw, func(c net.Conn) *tls.Conn { return tls.Client(c, d.tls) })
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
 	if err := conn.tls.HandshakeContext(ctx); err != nil {

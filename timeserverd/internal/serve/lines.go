@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"spoolkit/internal/text"
+	"spoolkit/timeserverd/internal/socket"
 )
 
 // Limits on the line protocol.
@@ -62,7 +63,7 @@ func (s *Server) Lines(listener net.Listener) {
 		case s.slots <- struct{}{}:
 			all.Go(func() {
 				defer context.AfterFunc(s.ctx, func() { conn.Close() })()
-				s.converse(conn)
+				s.converse(socket.New(conn))
 				conn.Close()
 				<-s.slots
 			})
