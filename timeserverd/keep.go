@@ -113,7 +113,12 @@ func (a admin) change(op keep.Op) error {
 		}
 		g := listing.Find(op.Name)
 		switch {
-		case g == nil, g.Stopped && !g.Running():
+		case g == nil:
+			return nil
+		case g.Stopped && !g.Running():
+			if op.Verb != keep.Stop && op.Verb != keep.Remove {
+				a.cmd.PrintErrf("timeserverd: %s is stopped; to run it, use keep start %[1]s\n", op.Name)
+			}
 			return nil
 		case g.Ending:
 		case op.Verb == keep.Remove, op.Verb == keep.Stop:

@@ -11,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"spoolkit/internal/clusterkey"
 	"spoolkit/internal/service"
 	"spoolkit/timeserverd/internal/agent"
 )
@@ -30,7 +29,7 @@ func main() {
 	flags.StringVarP(&o.dir, "dir", "d", "", "keep a whole cluster in `DIR`, with no set-up")
 	root.MarkFlagsMutuallyExclusive("config", "dir")
 	root.AddCommand(newAskCommand(&o), newStatusCommand(&o), newMigrateCommand(&o), newMemberCommand(&o),
-		newKeepCommand(&o), newCheckCommand(&o), clusterkey.KeygenCommand("timeserverd"),
+		newKeepCommand(&o), newCheckCommand(&o), newKeygenCommand(&o),
 		hidden(replicaCommand, telling(runReplica)), hidden(attendCommand, telling(attend)),
 		hidden(agent.GuardCommand, agent.Guard), hidden(agent.InitCommand, agent.Init))
 	service.Main(root)
