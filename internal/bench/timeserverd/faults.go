@@ -2,9 +2,6 @@ package main
 
 import (
 	"cmp"
-	"fmt"
-	"math/rand/v2"
-	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -95,52 +92,9 @@ func failover(silent bool, target float64) func(*bench.B) {
 	}
 }
 
-// keepWitness keeps a command that notes its epoch and the time, on the
-// leader's node at first. Runs returns when each run first and last did so.
-func (c *cluster) keepWitness(pause string) (runs func() [][2]float64) {
-	path := c.Dir + "/witness"
-	c.run("keep", "add", "witness", "--on", "node2,node1", "--", "bash", "-c",
-		`exec 9<> <(:); while echo $TIMESERVERD_EPOCH $EPOCHREALTIME >>$0; do read -t $1 -u 9; done`, path, pause)
-	return func() (runs [][2]float64) {
-		data, _ := os.ReadFile(path)
-		last := 0
-		for line := range strings.Lines(string(data)) {
-			var epoch int
-			var when float64
-			if _, err := fmt.Sscan(line, &epoch, &when); err != nil || !strings.HasSuffix(line, "\n") {
-				break
-			} else if epoch < last {
-				c.t.Fatalf("epoch %d ran after %d", epoch, last)
-			} else if epoch > last {
-				runs, last = append(runs, [2]float64{when, when}), epoch
-			}
-			runs[len(runs)-1][1] = when
-		}
-		return runs
-	}
-}
-
-func keeping(b *bench.B) {
-	restart := func(silent bool) func(lab.T) float64 {
-		return func(t lab.T) float64 {
-			c := newCluster(t)
-			runs := c.keepWitness("0.1")
-			time.Sleep(100*time.Millisecond + rand.N(250*time.Millisecond)) // at any point between two renewals
-			fault := strike(t, c.Hosts[2], silent, "bash -c")
-			struck := float64(time.Now().UnixMicro()) / 1e6
-			fault()
-			lab.WaitFor(t, "a second run", func() bool { return len(runs()) > 1 })
-			return (runs()[1][0] - struck) * 1000
-		}
-	}
-	times := b.Compare(7, ms, bench.Contender{Name: "killed", Run: restart(false)}, bench.Contender{Name: "node lost", Run: restart(true)})
-	b.AtMost("restart on the same node", times["killed"].Median(), 50, ms)
-	b.AtMost("restart on another", times["node lost"].Median(), 2000, ms)
-}
-
 func busy(b *bench.B) {
 	c := newCluster(b)
-	runs := c.keepWitness("1")
+	runs := c.keepWitness("witness", "1")
 	for i := range 2 * runtime.NumCPU() {
 		c.Hosts[i%3].Start("root", "timeout", "65", "sh", "-c", "while :; do :; done")
 	}

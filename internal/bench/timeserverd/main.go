@@ -3,9 +3,6 @@
 package main
 
 import (
-	"fmt"
-	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -30,7 +27,8 @@ func main() {
 		bench.Row{Name: "catchup", Title: "from a node's start to its first vote, 100,000 entries behind", Run: catchUp},
 		bench.Row{Name: "idle", Title: "an idle node, parent and replica together", Run: idle},
 		bench.Row{Name: "keep", Title: "from a fault to a kept command's next start", Run: keeping},
-		bench.Row{Name: "commands", Title: "each subcommand, with 50 and with 500 commands kept", Run: commands},
+		bench.Row{Name: "kept50", Title: "50 commands running on one node: each subcommand, and the node's loss", Run: crowd(50)},
+		bench.Row{Name: "kept500", Title: "the same with 500", Run: crowd(500)},
 		bench.Row{Name: "busy", Title: "a minute with every core busy", Run: busy},
 	)
 }
@@ -95,7 +93,7 @@ func words(b *bench.B) {
 			return depth * rate(t, 64, func(i int) request { return connect(t, c.Hosts[i%3]) })
 		}})
 	}
-	for _, word := range []string{"now", "time", "date", "yday"} {
+	for _, word := range []string{"now", "time", "date", "year", "month", "yday", "mday"} {
 		add(word, 1, func(_ lab.T, h *lab.Host) request { return c.asker(h, word, 1) })
 	}
 	add("now, 100 deep", 100, func(_ lab.T, h *lab.Host) request { return c.asker(h, "now", 100) })
@@ -136,50 +134,36 @@ func catchUp(b *bench.B) {
 	}
 	times := b.Compare(3, ms,
 		bench.Contender{Name: "timeserverd", Run: ours(100_000)},
-		bench.Contender{Name: "timeserverd, 1,000,000", Rounds: 1, Run: ours(1_000_000)},
+		bench.Contender{Name: "ten times as many", Rounds: 1, Run: ours(1_000_000)},
 		bench.Contender{Name: "etcd", Rounds: 1, Run: etcdCatchUp})
 	b.AtMost("timeserverd", times["timeserverd"].Median(), 350, ms)
 }
 
-func idle(b *bench.B) {
-	const period = 10 * time.Second
-	c := newCluster(b)
+// idleCost returns the percentage of a core that each host uses when left alone.
+func idleCost(hosts ...*lab.Host) (percents []float64) {
+	const period = 5 * time.Second
 	time.Sleep(time.Second)
-	var before [3]time.Duration
-	for i := range before {
-		before[i] = processorTime(c.Hosts[i])
+	var before []time.Duration
+	for _, h := range hosts {
+		before = append(before, processorTime(h))
 	}
+	began := time.Now()
 	time.Sleep(period)
+	for i, h := range hosts {
+		percents = append(percents, 100*float64(processorTime(h)-before[i])/float64(time.Since(began)))
+	}
+	return percents
+}
+
+func idle(b *bench.B) {
+	c := newCluster(b)
+	percents := idleCost(c.Hosts[:3]...)
 	for i, role := range []string{"follower", "follower", "leader"} {
 		var memory int64
 		for _, p := range c.Hosts[i].Processes() {
 			memory += p.PeakMemory
 		}
-		b.AtMost(role+", processor", 100*float64(processorTime(c.Hosts[i])-before[i])/float64(period), 2, "%")
+		b.AtMost(role+", processor", percents[i], 2, "%")
 		b.AtMost(role+", memory", float64(memory)/1e6, 40, "MB")
-	}
-}
-
-func commands(b *bench.B) {
-	for _, kept := range []int{50, 500} {
-		c := newCluster(b)
-		c.fill(kept, kept)
-		for _, args := range [][]string{
-			{"ask", "now"}, {"ask", "now", "-n", "100000"}, {"status"}, {"keep", "list"}, {"keep", "add", "x#", "--", "sleep", "60"},
-			{"keep", "move", "x#", "node0"}, {"keep", "remove", "x#"}, {"migrate", "node#"},
-		} {
-			var times []float64
-			for round := range 3 {
-				line := make([]string, len(args))
-				for i, arg := range args {
-					line[i] = strings.ReplaceAll(arg, "#", strconv.Itoa(round))
-				}
-				times = append(times, bench.Milliseconds(func() { c.run(line...) }))
-			}
-			b.Report(fmt.Sprintf("%d: %s", kept, strings.ReplaceAll(strings.Join(args[:min(len(args), 4)], " "), "#", "")), ms, times...)
-		}
-		for _, h := range c.Hosts {
-			h.Kill()
-		}
 	}
 }
