@@ -65,6 +65,12 @@ func TestRanksOnEveryHost(t *testing.T) {
 			printf 'program = "probe"\nargs = "read"\nranks = 1\nstdin = "input"\n' >one.job; spoold submit -w s.sh one.job`)
 		s.contains(s.read("out/ada/s.sh.res"), "node1\n", "of 2 on node1", "of 2 on node2")
 		s.equal(s.read("out/ada/one.res"), "0 read text\n")
+
+		// Calls that run at once are spread out, and a real launcher keeps to the slots too.
+		s.sh("ada", `cd $N; echo "$1" >farm.sh; spoold submit -w farm.sh`, `#SBATCH -N 2
+			for i in 1 2; do srun -n 1 sh -c "hostname; touch farm.$i; until [ -e farm.1 -a -e farm.2 ]; do sleep 0.02; done" & done; wait
+			/usr/bin/mpiexec -n 2 hostname`)
+		s.equal(s.sh("ada", "sort out/ada/farm.sh.res | xargs"), "node1 node1 node2 node2")
 	})
 }
 

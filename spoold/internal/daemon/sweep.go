@@ -25,7 +25,7 @@ func (d *daemon) tabulate(j *queue.Job) {
 	if record.Ended = time.Now(); !record.Started.IsZero() {
 		record.Seconds = max(0, record.Ended.Sub(record.Started).Seconds())
 	}
-	ending := &queue.Ending{ID: j.ID, Whole: true, Files: d.newFiles(j, folder.Token())}
+	ending := &queue.Ending{ID: j.ID, Whole: true, Files: d.newFiles(j, "table")} // the same after a crash
 	site, progress := d.site(j, ending.Files), cmp.Or(j.Progress, &queue.Progress{})
 	delete(d.specs, j.ID)
 	d.unfiled[j.ID]++ // keeps review from coming here again

@@ -9,10 +9,13 @@ import (
 	"strings"
 )
 
-// Seat is a host as a launcher is told of it.
+// Seat is one of a job's hosts.
 type Seat struct {
-	Name  string
+	Name  string // as the launcher is told it
 	Ranks int
+	Host  string // as the job knows it
+	Slots int    // that the job holds there
+	Busy  int    // ranks of the job's other launches
 }
 
 // Plan says where the ranks of a job go.
@@ -46,8 +49,8 @@ func (l Launcher) HostFile(plan *Plan) []byte {
 
 // Args returns the launcher's command line, up to the program. Ranks are not
 // bound to cores: Open MPI would pin every job's first rank to the same one.
-func (l Launcher) Args(plan *Plan, hostFile, dir string, ranks int) []string {
-	args := []string{l.Path, "-n", strconv.Itoa(ranks), "-wdir", dir, "--bind-to", "none"}
+func (l Launcher) Args(plan *Plan, hostFile, dir string) []string {
+	args := []string{l.Path, "-n", strconv.Itoa(plan.Ranks()), "-wdir", dir, "--bind-to", "none"}
 	if l.Family == OpenMPI {
 		return append(args, "--hostfile", hostFile)
 	}
@@ -78,6 +81,7 @@ func Env(rsh string) []string {
 		"OMPI_MCA_plm_rsh_agent=" + rshName, "OMPI_MCA_plm_rsh_no_tree_spawn=1", "OMPI_MCA_orte_keep_fqdn_hostnames=1",
 		"OMPI_MCA_orte_leave_session_attached=1", // or an orted could die unseen, and leave mpiexec waiting
 		"OMPI_MCA_hwloc_base_binding_policy=none", "PRTE_MCA_hwloc_default_binding_policy=none",
+		"OMPI_MCA_orte_set_default_slots=1", "PRTE_MCA_prte_set_default_slots=1", // for a host that a node file names once
 		"PRTE_MCA_plm_ssh_agent=" + rshName, "PRTE_MCA_plm_ssh_no_tree_spawn=1", "PRTE_MCA_prte_keep_fqdn_hostnames=1"}
 	for _, prefix := range []string{"OMPI_MCA_", "PRTE_MCA_"} {
 		env = append(env, prefix+"ras=^slurm,tm,pbs", prefix+"plm=^slurm,tm",

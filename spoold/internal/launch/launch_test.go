@@ -16,19 +16,25 @@ func fit(line string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	plan := &Plan{Seats: []Seat{{"a", 2}, {"b", 2}}}
-	ranks, err := call.Fit(plan, []int{4, 4})
-	return fmt.Sprint(ranks, plan.Seats, call.Argv, call.Env), err
+	plan := twoSeats()
+	err = call.Fit(plan)
+	return fmt.Sprint(strings.Fields(string(Launcher{Family: MPICH}.HostFile(plan))), call.Argv, call.Env), err
+}
+
+func twoSeats() *Plan {
+	return &Plan{Seats: []Seat{{Name: "a", Host: "a", Ranks: 2, Slots: 4}, {Name: "b", Host: "b", Ranks: 2, Slots: 4}}}
 }
 
 func TestCalls(t *testing.T) {
 	for line, want := range map[string]string{
-		"srun ./a -n 9": "4 [{a 2} {b 2}] [./a -n 9] []",
-		"mpirun -np 3 -machinefile nodes --oversubscribe a": "3 [{a 2} {b 2}] [a] []",
-		"srun --mpi=pmix -N1 --cpu-bind=cores a":            "2 [{a 2}] [a] []",
-		"mpiexec -ppn 1 -genv K V -x L=W --mca btl tcp a":   "2 [{a 1} {b 1}] [a] [K=V L=W OMPI_MCA_btl=tcp]",
-		"mpirun --map-by ppr:3:node a":                      "6 [{a 3} {b 3}] [a] []",
-		"mpiexec -n 8 a":                                    "8 [{a 4} {b 4}] [a] []",
+		"srun ./a -n 9": "[a:2 b:2] [./a -n 9] []",
+		"mpirun -np 3 -machinefile nodes --oversubscribe a": "[a:2 b:1] [a] []",
+		"srun --mpi=pmix -N1 --cpu-bind=cores a":            "[a:2] [a] []",
+		"mpiexec -ppn 1 -genv K V -x L=W --mca btl tcp a":   "[a:1 b:1] [a] [K=V L=W OMPI_MCA_btl=tcp]",
+		"mpirun --map-by ppr:3:node a":                      "[a:3 b:3] [a] []",
+		"mpiexec -n 8 a":                                    "[a:4 b:4] [a] []",
+		"srun -w b -n 1 a":                                  "[b:1] [a] []",
+		"mpirun -H b:2,elsewhere a":                         "[a:2 b:2] [a] []",
 		"mpiexec -n 9 a":                                    "has room for 8",
 		"srun -N 3 a":                                       "the job has 2",
 		"mpiexec -n 1 a : b":                                "several programs",
@@ -48,9 +54,9 @@ func FuzzParseCall(f *testing.F) {
 			if err != nil {
 				continue
 			}
-			plan := &Plan{Seats: []Seat{{"a", 2}, {"b", 2}}}
-			if ranks, err := call.Fit(plan, []int{4, 4}); len(call.Argv) == 0 || err == nil && (ranks < 1 || ranks > plan.Ranks() || plan.Ranks() > 8) {
-				t.Fatalf("%+v gets %d ranks on %v", call, ranks, plan.Seats)
+			plan := twoSeats()
+			if err := call.Fit(plan); len(call.Argv) == 0 || err == nil && (plan.Ranks() < 1 || plan.Ranks() > 8) {
+				t.Fatalf("%+v gets %v", call, plan.Seats)
 			}
 		}
 	})

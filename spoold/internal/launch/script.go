@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -13,6 +14,7 @@ type Call struct {
 	Ranks   int // 0 for all that the job has
 	PerNode int
 	Nodes   int
+	Hosts   []string
 	Dir     string
 	Env     []string // NAME=value, for the ranks
 	Argv    []string
@@ -31,7 +33,7 @@ var arity = map[string]int{
 }
 
 // ParseCall reads the arguments of the launcher of that name. Options that
-// choose hosts, bind ranks or speak to another batch system are dropped.
+// name a host file, bind ranks or speak to another batch system are dropped.
 func ParseCall(name string, args []string) (Call, error) {
 	var call Call
 	for len(args) > 0 && strings.HasPrefix(args[0], "-") {
@@ -80,6 +82,11 @@ func (c *Call) set(name, option string, values []string) error {
 		if rule := strings.Split(values[0], ":"); len(rule) > 2 && rule[0] == "ppr" && rule[2] == "node" {
 			count, values = &c.PerNode, rule[1:]
 		}
+	case "H", "host", "hosts", "w", "nodelist":
+		for host := range strings.SplitSeq(values[0], ",") {
+			host, _, _ = strings.Cut(host, ":")
+			c.Hosts = append(c.Hosts, strings.ToLower(host))
+		}
 	case "wdir", "wd", "chdir", "D":
 		c.Dir = values[0]
 	case "x":
@@ -103,31 +110,35 @@ func (c *Call) set(name, option string, values []string) error {
 	return nil
 }
 
-// Fit narrows a job's plan to what the call asks for, and returns its ranks.
-// Slots gives what the job holds on each seat.
-func (c *Call) Fit(plan *Plan, slots []int) (int, error) {
+// Fit narrows a job's plan to what the call asks for, on the least busy hosts.
+// Hosts that the call names count only if all of them are the job's.
+func (c *Call) Fit(plan *Plan) error {
+	named := slices.DeleteFunc(slices.Clone(plan.Seats), func(s Seat) bool { return !slices.Contains(c.Hosts, s.Host) })
+	if len(named) > 0 && len(named) == len(slices.Compact(slices.Sorted(slices.Values(c.Hosts)))) {
+		plan.Seats = named
+	}
+	slices.SortStableFunc(plan.Seats, func(a, b Seat) int { return cmp.Compare(a.Busy*b.Slots, b.Busy*a.Slots) })
 	if c.Nodes > len(plan.Seats) {
-		return 0, fmt.Errorf("%d nodes are asked for, but the job has %d", c.Nodes, len(plan.Seats))
+		return fmt.Errorf("%d nodes are asked for, but the job has %d", c.Nodes, len(plan.Seats))
 	} else if c.Nodes > 0 {
 		plan.Seats = plan.Seats[:c.Nodes]
 		if c.PerNode == 0 && c.Ranks > 0 {
-			c.PerNode = (c.Ranks + c.Nodes - 1) / c.Nodes
+			c.PerNode = (c.Ranks-1)/c.Nodes + 1
 		}
+	}
+	if c.PerNode > 0 || c.Ranks > plan.Ranks() {
+		for i, seat := range plan.Seats {
+			plan.Seats[i].Ranks = min(cmp.Or(c.PerNode, seat.Slots), seat.Slots)
+		}
+	}
+	left := cmp.Or(c.Ranks, plan.Ranks())
+	if left > plan.Ranks() {
+		return fmt.Errorf("%d ranks are asked for, but the job has room for %d; add #SBATCH --ntasks=%[1]d", left, plan.Ranks())
 	}
 	for i := range plan.Seats {
-		if c.PerNode > 0 {
-			plan.Seats[i].Ranks = min(c.PerNode, slots[i])
-		}
+		plan.Seats[i].Ranks = min(plan.Seats[i].Ranks, left)
+		left -= plan.Seats[i].Ranks
 	}
-	if c.Ranks > plan.Ranks() && c.PerNode == 0 {
-		for i := range plan.Seats {
-			plan.Seats[i].Ranks = slots[i]
-		}
-	}
-	if c.Ranks > plan.Ranks() {
-		return 0, fmt.Errorf("%d ranks are asked for, but the job has room for %d; add #SBATCH --ntasks=%[1]d", c.Ranks, plan.Ranks())
-	} else if c.Ranks == 0 {
-		return plan.Ranks(), nil
-	}
-	return c.Ranks, nil
+	plan.Seats = slices.DeleteFunc(plan.Seats, func(s Seat) bool { return s.Ranks == 0 })
+	return nil
 }

@@ -46,7 +46,7 @@ const (
 
 // Between a supervisor and a shim, which Peer names.
 const (
-	Launch  Kind = iota + 32 // up, from mpiexec: Argv and Env, if a script called; down: ID, Argv, Plan, Slots
+	Launch  Kind = iota + 32 // up, from mpiexec: a script's Call; down: ID, Argv, Env, Plan
 	Rank                     // up: rank Number of launch ID; down: Argv, Env, Stdin
 	Remote                   // up: run Argv on Host; answered by Exited
 	Release                  // down: the rank's shim may exit
@@ -71,7 +71,7 @@ type Message struct {
 	Data   []byte
 	Size   int64
 	Plan   *launch.Plan
-	Slots  []int
+	Call   *launch.Call
 	Facts  *Facts
 }
 

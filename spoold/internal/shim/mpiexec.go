@@ -30,20 +30,15 @@ func mpiexec(name string, args []string) error {
 		}
 		return syscall.Exec(launcher.Path, []string{launcher.Path, args[0]}, os.Environ())
 	}
-	var call launch.Call
 	question := node.Message{Kind: node.Launch}
 	if len(args) > 0 {
-		var err error
-		if call, err = readCall(name, args); err != nil {
+		call, err := readCall(name, args)
+		if err != nil {
 			return err
 		}
-		question.Argv, question.Env = call.Argv, launch.Merge(os.Environ(), call.Env)
+		call.Env, question.Call = launch.Merge(os.Environ(), call.Env), &call
 	}
-	_, job, err := ask(question)
-	if err != nil {
-		return err
-	}
-	ranks, err := call.Fit(job.Plan, job.Slots)
+	_, job, err := ask(question, true)
 	if err != nil {
 		return err
 	}
@@ -65,7 +60,7 @@ func mpiexec(name string, args []string) error {
 	if job.Plan.Plain {
 		env = launch.Merge(env, launcher.Tuning(launch.Merge(env, job.Env)))
 	}
-	argv := append(launcher.Args(job.Plan, hostFile, dir, ranks), filepath.Dir(self)+"/"+rankName, strconv.Itoa(job.ID))
+	argv := append(launcher.Args(job.Plan, hostFile, dir), filepath.Dir(self)+"/"+rankName, strconv.Itoa(job.ID))
 	return fmt.Errorf("%s: %w", launcher.Path, syscall.Exec(launcher.Path, argv, env))
 }
 

@@ -25,7 +25,7 @@ func rank(args []string) (int, error) {
 	if noNumber != nil || noID != nil {
 		return 0, errors.New("not started by a launcher")
 	}
-	conn, job, err := ask(node.Message{Kind: node.Rank, ID: id, Number: number})
+	conn, job, err := ask(node.Message{Kind: node.Rank, ID: id, Number: number}, false)
 	if err != nil {
 		return 0, err
 	}

@@ -18,6 +18,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"spoolkit/internal/durable"
 	"spoolkit/internal/text"
@@ -131,8 +132,14 @@ func Prune(work string) {
 }
 
 // ask opens the shim's talk with its supervisor, and returns the first answer.
-func ask(question node.Message) (*wire.Conn[node.Message], node.Message, error) {
-	socket, err := net.Dial("unix", os.Getenv(node.AddressVariable))
+// With lasting, the connection stays open through an exec, so that the
+// supervisor learns when the launcher has ended.
+func ask(question node.Message, lasting bool) (*wire.Conn[node.Message], node.Message, error) {
+	socket, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: os.Getenv(node.AddressVariable)})
+	if err == nil && lasting {
+		raw, _ := socket.SyscallConn() // it is open
+		err = raw.Control(func(fd uintptr) { _, _ = syscall.Dup(int(fd)) })
+	}
 	if err != nil {
 		return nil, node.Message{}, fmt.Errorf("not inside a running job: %w", err)
 	}
@@ -153,6 +160,6 @@ func rsh(args []string) (int, error) {
 	if len(args) < 2 {
 		return 0, errors.New("needs a host and a command")
 	}
-	_, answer, err := ask(node.Message{Kind: node.Remote, Host: args[0], Argv: []string{"/bin/sh", "-c", strings.Join(args[1:], " ")}})
+	_, answer, err := ask(node.Message{Kind: node.Remote, Host: args[0], Argv: []string{"/bin/sh", "-c", strings.Join(args[1:], " ")}}, false)
 	return answer.Status.Code(), err
 }

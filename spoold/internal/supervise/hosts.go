@@ -203,7 +203,7 @@ func (r *run) end() (outSize int64) {
 
 // plan describes the job's hosts to a launcher that runs on from. The names
 // need only lead back to a seat, since the launcher's ssh is our shim.
-func (r *run) plan(from *seat) (*launch.Plan, []int) {
+func (r *run) plan(from *seat) *launch.Plan {
 	plan := &launch.Plan{Configured: r.Mpiexec, Plain: r.plain}
 	for _, s := range r.others {
 		if s.link == nil {
@@ -219,7 +219,12 @@ func (r *run) plan(from *seat) (*launch.Plan, []int) {
 	if plan.Here = cmp.Or(from.Addr, plan.Here); strings.Contains(plan.Here, ":") {
 		plan.Here = ""
 	}
-	var slots []int
+	busy := map[string]int{}
+	for _, other := range r.plans {
+		for _, seat := range other.Seats {
+			busy[seat.Host] += seat.Ranks
+		}
+	}
 	for i, host := range r.Hosts {
 		s := r.byName[host.Name]
 		name := cmp.Or(s.Addr, s.Name)
@@ -232,7 +237,7 @@ func (r *run) plan(from *seat) (*launch.Plan, []int) {
 			name = "spoold-host-" + strconv.Itoa(i)
 		}
 		r.byName[name] = s
-		plan.Seats, slots = append(plan.Seats, launch.Seat{Name: name, Ranks: host.Ranks}), append(slots, host.Held)
+		plan.Seats = append(plan.Seats, launch.Seat{Name: name, Ranks: host.Ranks, Host: host.Name, Slots: host.Held, Busy: busy[host.Name]})
 	}
-	return plan, slots
+	return plan
 }

@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"time"
 
+	"spoolkit/spoold/internal/launch"
 	"spoolkit/spoold/internal/node"
 	"spoolkit/spoold/internal/outbox"
 )
@@ -21,7 +22,8 @@ const (
 
 // ranks is what a run knows of its launchers and their ranks.
 type ranks struct {
-	launches []*program // a script may make many
+	launches []*program            // a script may make many
+	plans    map[peer]*launch.Plan // of the launchers that are running
 	living   map[peer]rank
 	held     []peer       // shims of ranks that ended while the job was stopping
 	remotes  map[int]peer // command → the shim that waits for it
@@ -58,21 +60,11 @@ func (r *run) tell(to peer, m node.Message) {
 // hearShim takes nothing on trust: the job can say whatever its shims can.
 func (r *run) hearShim(from peer, m node.Message) {
 	if r.living == nil {
-		r.living, r.remotes = map[peer]rank{}, map[int]peer{}
+		r.living, r.remotes, r.plans = map[peer]rank{}, map[int]peer{}, map[peer]*launch.Plan{}
 	}
 	switch m.Kind {
 	case node.Launch:
-		p := &program{argv: m.Argv, env: m.Env}
-		if r.launched() {
-			p.argv, p.env = r.argv(), r.ownEnv()
-		}
-		if len(p.argv) == 0 {
-			r.tell(from, node.Message{Error: "no program to run"})
-			return
-		}
-		r.launches = append(r.launches, p)
-		plan, slots := r.plan(from.seat)
-		r.tell(from, node.Message{Kind: node.Launch, ID: len(r.launches), Argv: p.argv, Env: p.env, Plan: plan, Slots: slots})
+		r.launch(from, cmp.Or(m.Call, &launch.Call{}))
 	case node.Remote:
 		if to := r.byName[m.Host]; to == nil || len(m.Argv) == 0 {
 			r.tell(from, node.Message{Error: m.Host + " is not one of this job's hosts"})
@@ -86,8 +78,24 @@ func (r *run) hearShim(from peer, m node.Message) {
 	case node.Exited:
 		r.rankExited(from, m)
 	case node.Hangup:
+		delete(r.plans, from)
 		delete(r.living, from)
 		r.windDown()
+	}
+}
+
+func (r *run) launch(from peer, call *launch.Call) {
+	p, plan := &program{argv: call.Argv, env: call.Env}, r.plan(from.seat)
+	if r.launched() {
+		p.argv, p.env = r.argv(), r.ownEnv()
+	}
+	if len(p.argv) == 0 {
+		r.tell(from, node.Message{Error: "no program to run"})
+	} else if err := call.Fit(plan); err != nil {
+		r.tell(from, node.Message{Error: err.Error()})
+	} else {
+		r.launches, r.plans[from] = append(r.launches, p), plan
+		r.tell(from, node.Message{Kind: node.Launch, ID: len(r.launches), Argv: p.argv, Env: p.env, Plan: plan})
 	}
 }
 
@@ -155,7 +163,9 @@ func (r *run) windDown() {
 	if r.flushing || !r.launched() {
 		return
 	}
-	r.flushing = true
+	if r.flushing = true; !r.stopping { // the ranks were in time
+		r.deadline.Reset(max(r.Spec.Timeout-time.Since(r.began), 2*flushLimit))
+	}
 	written := int64(-1)
 	var look func()
 	look = func() {
