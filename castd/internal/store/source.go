@@ -168,7 +168,7 @@ func (s *Source) addEntry(path string, entry Entry, stat *unix.Stat_t) (err erro
 		entry.Link, err = os.Readlink(path)
 	case entry.is(unix.S_IFREG):
 		entry.Size = stat.Size
-		if err = pathError(path, unix.Access(path, unix.R_OK)); err == nil && stat.Blocks*512 < stat.Size {
+		if err = pathError(path, unix.Access(path, unix.R_OK)); err == nil && stat.Blocks*512 < max(stat.Size, 1) {
 			entry.Holes, err = findHoles(path, stat.Size)
 		}
 	case !entry.is(unix.S_IFDIR):
@@ -180,12 +180,17 @@ func (s *Source) addEntry(path string, entry Entry, stat *unix.Stat_t) (err erro
 	return err
 }
 
+// findHoles looks into a file that is empty or has fewer blocks than bytes. So
+// have those in /proc and /sys, whose sizes are made up.
 func findHoles(path string, size int64) ([]Span, error) {
-	file, err := os.Open(path)
+	file, err := openAt(unix.AT_FDCWD, path, unix.O_RDONLY|unix.O_NONBLOCK)
 	if err != nil {
-		return nil, err
+		return nil, pathError(path, err)
 	}
 	defer file.Close()
+	if last, _ := file.ReadAt(make([]byte, 2), max(size-1, 0)); int64(last) != min(size, 1) {
+		return nil, fmt.Errorf("%s: does not hold the %d bytes that it claims; cp it to a plain file first", path, size)
+	}
 	var holes []Span
 	for at := int64(0); at < size; {
 		data := nextData(file, Span{at, size})
