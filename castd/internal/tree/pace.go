@@ -21,15 +21,16 @@ const (
 type links struct {
 	waiting int // how many have chunks waiting
 	far     int // how many are far behind
+	peers   int // how many lie within the tier; a tier may well be far behind the one before
 	carried int // chunks, by those that are waiting
 }
 
 func (l *links) add(other links) {
-	*l = links{l.waiting + other.waiting, l.far + other.far, l.carried + other.carried}
+	*l = links{l.waiting + other.waiting, l.far + other.far, l.peers + other.peers, l.carried + other.carried}
 }
 
 func (l links) slow(pace int) bool {
-	return l.far == 2 || l.waiting == 2 && pace >= minSample && float64(l.carried) <= slowShare*float64(pace)
+	return l.far == 2 && l.peers > 0 || l.waiting == 2 && pace >= minSample && float64(l.carried) <= slowShare*float64(pace)
 }
 
 // SetAsideSlow compares two snapshots of every host's progress towards total,
@@ -60,11 +61,13 @@ func (p *Plan) SetAsideSlow(before, after []Progress, total Progress) (judged bo
 					link = links{}
 				}
 			}
-			amongPeers := parent == Source && p.tier[host] == 0 || parent >= 0 && p.tier[parent] == p.tier[host]
-			if amongPeers && lag >= max(minSample, farSamples*carried) {
+			if parent == Source && p.tier[host] == 0 || parent >= 0 && p.tier[parent] == p.tier[host] {
+				link.peers = 1
+			}
+			if lag >= max(minSample, farSamples*carried) {
 				link.far = 1
 			}
-			if in[host].add(link); amongPeers && parent != Source {
+			if in[host].add(link); link.peers == 1 && parent != Source {
 				out[parent].add(link)
 			}
 		}

@@ -65,6 +65,20 @@ func TestASlowHostIsFoundAfterALaneHasRunOut(t *testing.T) {
 	}
 }
 
+// A host that was set aside by mistake gets one lane through the slow one.
+func TestASlowHostHoldsNoOneBackInItsNewTier(t *testing.T) {
+	for _, order := range [][]int{{3, 6}, {6, 3}} {
+		const slow, sound = 6, 3
+		p := flat(16)
+		p.Move(order[0], 1)
+		p.Move(order[1], 1)
+		p.SetAsideSlow(flow(p, 18, slow, None), flow(p, 20, slow, None), Progress{1000, 1000})
+		if p.Tier(slow) != Slowest || p.Tier(sound) != 1 {
+			t.Errorf("set aside in the order %v, the tiers are %v", order, p.tier)
+		}
+	}
+}
+
 func TestASlowSourceBlamesNoOne(t *testing.T) {
 	p := flat(8)
 	at := func(chunks int) []Progress { return slices.Repeat([]Progress{{chunks, chunks}}, 8) }
