@@ -156,6 +156,18 @@ func TestTheSourceChanges(t *testing.T) {
 	c.hold(old, c.receivers...)
 }
 
+func TestTheSourceChangesWhileTheLastHostLags(t *testing.T) {
+	c := newCluster(t, five, byDaemon)
+	c.Hosts[top].Shape(1)
+	s := c.send()
+	c.waitForCopies(c.allBut(c.Hosts[top]))
+	c.sender.Run("root", "sh", "-c", "printf x 1<>"+c.source)
+	if v := s.expect(75)[c.Hosts[top].Name]; v.OK {
+		t.Errorf("the verdict is %+v", v)
+	}
+	c.hold(c.data, c.allBut(c.Hosts[top])...)
+}
+
 func TestADaemonRefusesAndGoesOn(t *testing.T) {
 	c := newCluster(t, 1, byDaemon)
 	_, err := clusterkey.Create(c.Dir + "/other")

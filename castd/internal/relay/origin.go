@@ -12,17 +12,21 @@ import (
 	"spoolkit/castd/internal/wire"
 )
 
+// minRecheck is the shortest pause between two looks at a source that has been read.
+const minRecheck = 50 * time.Millisecond
+
 // Origin feeds the tops of the trees from the source's files.
 type Origin struct {
 	// Sealed yields the digest once every chunk has been read, and no file has changed.
 	Sealed chan wire.Digest
-	// Failed yields the first fault in reading the source.
+	// Failed yields the first fault in reading the source, or change to it.
 	Failed chan error
 
 	forwarder
 	source     *store.Source
 	alwaysPack bool
 	reading    atomic.Int32
+	over       chan struct{} // closed by Wait
 
 	mu     sync.Mutex
 	summed tree.Progress
@@ -33,7 +37,8 @@ type Origin struct {
 // NewOrigin serves source, whose encoded list is list. Set alwaysPack when
 // links beyond the first may be much slower.
 func NewOrigin(source *store.Source, list []byte, layout wire.Layout, config *tls.Config, alwaysPack bool) *Origin {
-	o := &Origin{Sealed: make(chan wire.Digest, 1), Failed: make(chan error, 1), source: source, alwaysPack: alwaysPack}
+	o := &Origin{Sealed: make(chan wire.Digest, 1), Failed: make(chan error, 1), source: source, alwaysPack: alwaysPack,
+		over: make(chan struct{})}
 	o.forwarder = forwarder{layout: layout, tls: config, shelf: newShelf(layout), list: list, origin: o,
 		newReader: func() reader { return originReader{source.Reader(), o} }}
 	o.shelf.stored = layout.Total()
@@ -43,8 +48,11 @@ func NewOrigin(source *store.Source, list []byte, layout wire.Layout, config *tl
 // SetFeeds says which hosts to feed from now until ctx ends.
 func (o *Origin) SetFeeds(ctx context.Context, feeds []wire.Feed) { o.setFeeds(ctx, feeds) }
 
-// Wait waits for the feeds to stop.
-func (o *Origin) Wait() { o.running.Wait() }
+// Wait ends the watch on the source, and waits for the feeds to stop.
+func (o *Origin) Wait() {
+	close(o.over)
+	o.running.Wait()
+}
 
 // Reading reports whether a feed is waiting for the source's disk.
 func (o *Origin) Reading() bool { return o.reading.Load() > 0 }
@@ -60,11 +68,25 @@ func (o *Origin) hashed(index int, sum wire.Sum) {
 	last, digest := first && o.summed == o.layout.Total(), o.digest
 	o.mu.Unlock()
 	if last {
-		o.running.Go(func() {
-			if o.fail(o.source.Check()) == nil {
-				o.Sealed <- digest
-			}
-		})
+		o.running.Go(func() { o.seal(digest) })
+	}
+}
+
+// seal gives out the digest if no file has changed, and goes on looking: a host
+// that is far behind may be this one, and would put the old data over an edit.
+func (o *Origin) seal(digest wire.Digest) {
+	for first := true; ; first = false {
+		began := time.Now()
+		if o.fail(o.source.Check()) != nil {
+			return
+		} else if first {
+			o.Sealed <- digest
+		}
+		select {
+		case <-o.over:
+			return
+		case <-time.After(max(minRecheck, 10*time.Since(began))):
+		}
 	}
 }
 
