@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -65,9 +66,10 @@ func chart(seconds map[string][]float64, oneCopy float64) string {
 	y := func(s float64) float64 { return bottom - (bottom-top)*math.Log(s/least)/math.Log(most/least) }
 	var svg strings.Builder
 	draw := func(format string, args ...any) { fmt.Fprintf(&svg, format+"\n", args...) }
-	draw(`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 700 400" font-family="sans-serif" font-size="13">`)
-	draw(`<rect width="700" height="400" fill="white"/>`)
+	draw(`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 700 425" font-family="sans-serif" font-size="13">`)
+	draw(`<rect width="700" height="425" fill="white"/>`)
 	draw(`<text x="%g" y="28" font-size="15" font-weight="bold">Time to copy 2 MiB to every host, on 25 Mbit/s links</text>`, left)
+	draw(`<text x="%g" y="412" fill="#666">All hosts share %d cores. The nc chain and udpcast do not encrypt, and start before the clock.</text>`, left, runtime.NumCPU())
 	for s := least; s <= most; s *= 2 {
 		draw(`<path d="M%g %.1fH%g" stroke="#ddd"/><text x="%g" y="%.1f" text-anchor="end">%g s</text>`, left, y(s), right, left-8, y(s)+4, s)
 	}
