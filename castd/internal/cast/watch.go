@@ -18,6 +18,8 @@ const (
 	silentTicks = 5
 	// stuckTicks in which a waiting chunk does not arrive give a host new parents.
 	stuckTicks = 20
+	// otherParents is how many tiers a stuck host tries before the source feeds it.
+	otherParents = 2
 	// sampleTicks, at least, lie between the snapshots that show a slow host.
 	sampleTicks = 2
 	// maxSync is how long a host that has all its data may go without progress.
@@ -166,7 +168,10 @@ func (b *broadcast) checkStuck(h *host) {
 		}
 		if tier < tree.Direct && h.stuck[lane] > stuckTicks {
 			h.stuck = [tree.Lanes]int{}
-			b.move(h, tier+1)
+			if tier++; tier > otherParents {
+				tier = tree.Direct
+			}
+			b.move(h, tier)
 			return
 		} else if tier == tree.Direct && time.Duration(h.stuck[lane])*b.interval() > b.Timeout {
 			b.giveUp(h, "it has stored nothing in", b.Timeout)

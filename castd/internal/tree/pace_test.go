@@ -67,14 +67,16 @@ func TestASlowHostIsFoundAfterALaneHasRunOut(t *testing.T) {
 
 // A host that was set aside by mistake gets one lane through the slow one.
 func TestASlowHostHoldsNoOneBackInItsNewTier(t *testing.T) {
-	for _, order := range [][]int{{3, 6}, {6, 3}} {
-		const slow, sound = 6, 3
-		p := flat(16)
-		p.Move(order[0], 1)
-		p.Move(order[1], 1)
-		p.SetAsideSlow(flow(p, 18, slow, None), flow(p, 20, slow, None), Progress{1000, 1000})
-		if p.Tier(slow) != Slowest || p.Tier(sound) != 1 {
-			t.Errorf("set aside in the order %v, the tiers are %v", order, p.tier)
+	const slow, sound = 6, 3
+	for tier := 1; tier <= 3; tier++ {
+		for _, order := range [][]int{{slow, sound}, {sound, slow}} {
+			p := flat(16)
+			p.Move(order[0], tier)
+			p.Move(order[1], tier)
+			p.SetAsideSlow(flow(p, 18, slow, None), flow(p, 20, slow, None), Progress{1000, 1000})
+			if p.Tier(slow) != tier+1 || p.Tier(sound) != tier {
+				t.Errorf("set aside in the order %v, the tiers are %v", order, p.tier)
+			}
 		}
 	}
 }

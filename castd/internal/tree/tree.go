@@ -23,10 +23,11 @@ const (
 )
 
 // Tiers order hosts by how well they keep up. Each tier has trees of its own,
-// fed by the tier before it, so it never holds that tier back.
+// fed by the tier before it, so it never holds that tier back. There are
+// enough for a slow host to sink below those that were set aside by mistake.
 const (
-	Slowest = 2
-	Direct  = 3 // fed by the source, for a host that its peers cannot reach
+	Slowest = 6
+	Direct  = 7 // fed by the source, for a host that its peers cannot reach
 )
 
 // Parents names the host that feeds a host in each lane.
