@@ -119,7 +119,7 @@ func address(word, defaultPort string) (string, error) {
 		host, port = strings.Trim(word, "[]"), defaultPort
 	}
 	_, notIP := netip.ParseAddr(host)
-	if _, err := strconv.ParseUint(port, 10, 16); err != nil || notIP != nil && strings.ContainsAny(host, ":/[], ") {
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil || strings.ContainsAny(host, "/[], ") || notIP != nil && strings.Contains(host, ":") {
 		return "", fmt.Errorf("%q is not an address; try :%s or 10.0.0.5:%[2]s", word, defaultPort)
 	}
 	return net.JoinHostPort(host, port), nil
