@@ -48,7 +48,6 @@ type spool struct{ settings.Source }
 
 func (s *spool) serve(cmd *cobra.Command, _ []string) error {
 	service.StartLog()
-	syscall.Umask(0o022) // for queue.txt and for jobs, whoever started the daemon
 	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
 	reload := make(chan os.Signal, 1)

@@ -192,7 +192,9 @@ var noon = time.Date(2020, 5, 1, 12, 0, 0, 500e6, time.Local)
 func history(s site) {
 	s.setUp()
 	ctx := s.Context()
-	s.sql("ALTER TABLE JOB ADD COURSE VARCHAR(9) NOT NULL")
+	s.sql("ALTER TABLE JOB ADD COURSE VARCHAR(9) NOT NULL UNIQUE")
+	s.fails(s.Ping(ctx), "unique key COURSE")
+	s.sql("ALTER TABLE JOB DROP KEY COURSE")
 	jobs := make([]Job, 2*batchRows+1)
 	for i := range jobs {
 		jobs[i] = Job{ID: uint64(i + 1), Login: "bob", Program: "pi", NameIn: "a'\xff?.job", Timeout: 1500 * time.Millisecond, State: "waiting", Submitted: noon}

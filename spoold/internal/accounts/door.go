@@ -1,10 +1,12 @@
 package accounts
 
 import (
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
+	"hash/crc32"
 	"slices"
 	"sync"
 	"time"
@@ -49,12 +51,13 @@ type door struct {
 	delay  time.Duration
 
 	mu    sync.Mutex
-	gates map[[2]string]*gate // those in use, by owner and login
-	right map[string]proof    // by login
+	gates map[[2]string]*gate    // those in use, by owner and login
+	right map[string]proof       // by login
+	turns map[string]*sync.Mutex // by owner; held while one of theirs waits for a hash
 }
 
 func newDoor() door {
-	return door{secret: []byte(rand.Text()), delay: guessDelay, gates: map[[2]string]*gate{}, right: map[string]proof{}}
+	return door{secret: []byte(rand.Text()), delay: guessDelay, gates: map[[2]string]*gate{}, right: map[string]proof{}, turns: map[string]*sync.Mutex{}}
 }
 
 // Check returns nil if the attempt may pass, a Refusal if it may not, and any
@@ -117,15 +120,18 @@ func (d *door) enter(ctx context.Context, a Attempt) (g *gate, leave func(), err
 }
 
 // lookUp returns a login's US_PASSWD, or "", and whether a program is allowed.
+// Either may be a password on the wrong line, so the server learns only one byte
+// of each one's checksum.
 func (db *DB) lookUp(ctx context.Context, login, program string) (stored string, allowed bool, err error) {
 	var rows [][]string
 	err = db.use(ctx, func() (err error) {
-		rows, err = query(ctx, db.pool, `SELECT 'user', CONVERT(US_LOGIN USING utf8mb4), US_PASSWD FROM USER WHERE US_LOGIN = ?
-			UNION ALL SELECT 'program', CONVERT(PR_NAME USING utf8mb4), NULL FROM PROGRAM WHERE PR_NAME = ?`,
-			login[:min(len(login), 1024)], program)
+		rows, err = query(ctx, db.pool, `SELECT 'user', CONVERT(US_LOGIN USING utf8mb4), US_PASSWD FROM USER
+				WHERE CRC32(CONVERT(US_LOGIN USING utf8mb4)) & 255 = ?
+			UNION ALL SELECT 'program', CONVERT(PR_NAME USING utf8mb4), NULL FROM PROGRAM
+				WHERE CRC32(CONVERT(PR_NAME USING utf8mb4)) & 255 = ?`,
+			crc32.ChecksumIEEE([]byte(login))&255, crc32.ChecksumIEEE([]byte(program))&255)
 		return err
 	})
-	// The server may ignore case, accents and trailing spaces.
 	for _, row := range slices.Backward(rows) {
 		if row[0] == "user" && row[1] == login {
 			stored = row[2]
@@ -144,10 +150,16 @@ func (d *door) prove(password, stored string) proof {
 // admits computes a hash only for a password that has not yet proved right.
 func (d *door) admits(a Attempt, stored string, p proof) bool {
 	d.mu.Lock()
-	known := d.right[a.Login] == p
+	known, turn := d.right[a.Login] == p, cmp.Or(d.turns[a.Owner], new(sync.Mutex))
+	d.turns[a.Owner] = turn
 	d.mu.Unlock()
-	if known || !matches(a.Password, stored) {
-		return known
+	if known {
+		return true
+	}
+	turn.Lock()
+	defer turn.Unlock()
+	if !matches(a.Password, stored) {
+		return false
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()

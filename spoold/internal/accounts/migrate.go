@@ -31,6 +31,17 @@ func (db *DB) verify(ctx context.Context) error {
 	have, err := columnsOf(ctx, db.pool, "USER")
 	if err == nil && (version < schema.Version || have["US_PASSWD"].length < 255) {
 		return errNotSetUp
+	} else if err != nil {
+		return err
+	}
+	// Rows that leave such a column at its default would overwrite each other.
+	keys, err := query(ctx, db.pool, `SELECT k.TABLE_NAME, INDEX_NAME
+		FROM information_schema.STATISTICS k JOIN information_schema.COLUMNS c USING (TABLE_NAME, COLUMN_NAME)
+		WHERE k.TABLE_SCHEMA = DATABASE() AND c.TABLE_SCHEMA = DATABASE() AND k.TABLE_NAME IN ('JOB', 'TAIL') AND NON_UNIQUE = 0
+		GROUP BY k.TABLE_NAME, INDEX_NAME HAVING NOT MAX(IS_NULLABLE = 'YES' OR k.COLUMN_NAME IN ('JOB_ID', 'TA_ID')
+			OR EXTRA = 'auto_increment' OR COALESCE(COLUMN_DEFAULT, '') LIKE '%(%')`)
+	if len(keys) > 0 {
+		return fmt.Errorf("spoold cannot fill the unique key %s of %s; let its column be NULL, or drop the key", keys[0][1], keys[0][0])
 	}
 	return err
 }

@@ -16,6 +16,7 @@ import (
 
 	"spoolkit/spoold/internal/accounts"
 	"spoolkit/spoold/internal/cluster"
+	"spoolkit/spoold/internal/folder"
 	"spoolkit/spoold/internal/identity"
 	"spoolkit/spoold/internal/inbox"
 	"spoolkit/spoold/internal/launch"
@@ -130,6 +131,8 @@ func (s *spool) checkFolder(key, path string) (string, error) {
 	switch open := info.Mode()&0o002 != 0; {
 	case key != "exe" && unix.Access(path, unix.R_OK|unix.W_OK|unix.X_OK) != nil:
 		return "", fmt.Errorf("%s cannot write to %s; run spoold, and this check, as its owner", identity.Self().Name, path)
+	case key != "exe" && folder.Room(path, folder.MinRoom) != nil:
+		return "", fmt.Errorf("the disk under %s is full; make room", path)
 	case open && (key == "state" || key == "work"):
 		return "", fmt.Errorf("anyone can write to %s; run chmod o-w on it", path)
 	case open && info.Mode()&fs.ModeSticky == 0:

@@ -93,7 +93,7 @@ func Call(state string, request Request) (Response, error) {
 	if errors.Is(err, os.ErrPermission) {
 		return response, service.WithStatus(service.Denied, fmt.Errorf("%s: this spool is not open to you", state))
 	} else if err != nil {
-		return response, service.WithStatus(service.Unavailable, fmt.Errorf("%s: %w; start it, or name its spool with -d or -c", state, ErrNoDaemon))
+		return response, service.WithStatus(service.Unavailable, fmt.Errorf("%s: %w; start it (systemctl start spoold), or name its spool with -d or -c", state, ErrNoDaemon))
 	}
 	defer conn.Close()
 	unsent := json.NewEncoder(conn).Encode(&request) // a refusal may have come first

@@ -69,8 +69,9 @@ type daemon struct {
 	dependencies
 	settlement
 	pauses
-	shown   string // what queue.txt holds
-	thrifty bool   // see spareMemory
+	shown    string // what queue.txt holds
+	unloaded error  // why the last reload changed nothing
+	thrifty  bool   // see spareMemory
 }
 
 // Run serves a spool until ctx ends. Each value from reload has it read its

@@ -57,6 +57,40 @@ func TestNoFalseDoneOnAFullDisk(t *testing.T) {
 	s.ends("next", "done")
 }
 
+func TestAJobThatFillsTheDiskCanBeClearedAway(t *testing.T) {
+	t.Parallel()
+	s := newSpool(t, "root", lab.Options{})
+	s.head.Tmpfs(s.dir, 8<<20)
+	s.furnish()
+	s.start()
+	for file, content := range map[string]string{"res": job("yes", "timeout = 1"), "d/stderr": job("yes >&2", "timeout = 1"), "d/big": job("cat /dev/zero >big; echo so")} {
+		s.drop("root", "full.job", content)
+		s.until("root", "[ ! -e in/full.job ] && rm out/full."+file)
+		s.contains(s.ends("full", "timeout", "failed"), "no space left")
+		s.drop("root", "next.job", job("true"))
+		s.sh("root", "spoold wait next")
+	}
+}
+
+func TestWorkOnAnotherFileSystem(t *testing.T) {
+	t.Parallel()
+	s := newSpool(t, "ada", lab.Options{})
+	s.sh("ada", `mkdir -p out; echo 'work = "work"' >>spoold.toml`)
+	s.head.Tmpfs(s.dir+"/out", 4<<20)
+	s.sh("root", "chown ada out; chmod 700 out")
+	s.start()
+	s.drop("ada", "odd.job", job("truncate -s 1T holes; echo end >>holes; mkdir d; echo kept >d/f; chmod 0 d/f d"))
+	s.ends("odd", "done")
+	s.equal(s.sh("ada", "tail -c 4 out/odd.d/holes; cat out/odd.d/d/f"), "end\nkept")
+
+	// A result that does not fit waits, holds up no other, and is not lost by a cancellation.
+	s.drop("ada", "big.job", job("head -c 8M /dev/zero >OUT; touch "+s.notes+"/written"))
+	s.until("ada", "[ -e $N/written ] && spoold submit -w -n 1 -- sh -c :")
+	s.sh("ada", "spoold cancel big")
+	s.contains(s.ends("big", "failed", "cancelled"), "could not be collected")
+	s.equal(s.sh("ada", "cat work/*.res | wc -c"), "8388608")
+}
+
 func TestINMountedOver(t *testing.T) {
 	t.Parallel()
 	s := newSpool(t, "root", lab.Options{})

@@ -107,7 +107,9 @@ func (d *daemon) find(ctx context.Context, uid int, words []folder.Name) ([]*que
 				return nil, err
 			}
 		}
-		if jobs[i] == nil {
+		if jobs[i] == nil && d.isDropped(uid, word) {
+			return nil, service.WithStatus(service.TryAgain, fmt.Errorf("%s still lies in IN; spoold status says why", word))
+		} else if jobs[i] == nil {
 			return nil, service.WithStatus(service.NoInput, fmt.Errorf("you have no job %s", word))
 		}
 	}

@@ -151,7 +151,12 @@ func (d *daemon) show(l *control.Listing) {
 		return
 	}
 	service.SetStatus(strings.Join(append([]string{l.Headline()}, l.Notes...), "; "))
-	if out.Write("."+name, []byte(table), 0o644, identity.Self()) == nil && out.Replace("."+name, out, name) == nil {
+	file, err := out.Create("."+name, 0o644, identity.Self())
+	if err != nil {
+		return
+	}
+	_ = file.Chmod(0o644) // whatever the umask; not every file system has modes
+	if _, err = file.WriteString(table); cmp.Or(err, file.Close()) == nil && out.Replace("."+name, out, name) == nil {
 		d.shown = table
 	}
 }

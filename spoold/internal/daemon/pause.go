@@ -10,12 +10,8 @@ import (
 	"spoolkit/spoold/internal/folder"
 )
 
-const (
-	// minRoom is the free space below which nothing new begins.
-	minRoom = 512 << 10
-	// trustDisks is how long a look at the free space holds.
-	trustDisks = 20 * time.Millisecond
-)
+// trustDisks is how long a look at the free space holds.
+const trustDisks = 20 * time.Millisecond
 
 // pauses are the faults that hold the daemon up. Each mends by itself.
 type pauses struct {
@@ -39,7 +35,7 @@ func (d *daemon) note(pause *error, err error) {
 
 func (d *daemon) lookAtDisks() {
 	d.looked = time.Now()
-	d.note(&d.full, cmp.Or(folder.Room(d.spool.State, minRoom), folder.Room(d.spool.Work, minRoom), folder.Room(d.spool.Out, minRoom)))
+	d.note(&d.full, cmp.Or(folder.Room(d.spool.State, folder.MinRoom), folder.Room(d.spool.Work, folder.MinRoom), folder.Room(d.spool.Out, folder.MinRoom)))
 }
 
 // blocked returns why no job can be accepted or started now.
@@ -74,6 +70,9 @@ func (d *daemon) notes() []string {
 	}
 	if err := cmp.Or(d.blocked(), d.database.fault()); err != nil {
 		notes = append(notes, "new files wait in IN: "+err.Error())
+	}
+	if d.unloaded != nil {
+		notes = append(notes, "the last reload was refused, and the old configuration holds; the daemon's log says why")
 	}
 	if d.held > 0 {
 		notes = append(notes, fmt.Sprintf("%d results or job files cannot be moved: %v", d.held, d.heldBy))

@@ -56,11 +56,11 @@ func (d *daemon) reload() {
 	if old := d.setup.Load(); err == nil && !sameSpool(c.Settings, old.Settings) {
 		err = errors.New("in, out, state, work and database change only at a restart")
 	}
-	if err != nil {
-		slog.Error("the configuration stays as it was", "error", err)
-		return
-	}
 	d.post(func() {
+		if d.unloaded = err; err != nil {
+			slog.Error("the configuration stays as it was", "error", err)
+			return
+		}
 		d.configure(c)
 		slog.Info("reloaded", "hosts", len(c.hosts))
 	})

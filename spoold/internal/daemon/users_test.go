@@ -47,7 +47,7 @@ func TestJobsRunAsTheirOwners(t *testing.T) {
 	s.drop("ada", "proc.job", job("cat", "stdin = '/proc/"+strings.TrimSpace(s.read(s.notes+"/pid"))+"/cwd/f'"))
 	s.contains(s.ends("ada/proc", "failed"), "permission denied")
 	s.drop("ada", "self.job", job("cat", "stdin = '/proc/self/maps'"))
-	s.contains(s.ends("ada/self", "failed"), "plain file")
+	s.contains(s.ends("ada/self", "failed"), "by itself")
 	s.drop("ada", "link.job", job("ln -s "+s.notes+"/bobs OUT"))
 	s.ends("ada/link", "done")
 	s.refuses("root", "grep -r private out || echo none >&2 && false", "none")

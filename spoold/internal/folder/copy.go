@@ -16,7 +16,7 @@ import (
 // copyStride is how much is copied between looks at the context.
 const copyStride = 64 << 20
 
-// CopyTree copies a file or a folder with its modes, times and symbolic
+// CopyTree copies a file or a folder with its modes, times, holes and symbolic
 // links. It trusts paths, so call it with the rights of whoever controls them.
 // Pipes, sockets and devices inside a folder hold no data and are left out.
 func CopyTree(ctx context.Context, from, to string) error {
@@ -65,14 +65,31 @@ func copyFile(ctx context.Context, from, to string) error {
 	if err != nil {
 		return err
 	}
-	for err == nil {
-		_, err = io.CopyN(target, source, copyStride)
-		err = cmp.Or(err, ctx.Err())
+	for at := int64(0); err == nil && at < info.Size(); err = cmp.Or(err, ctx.Err()) {
+		at, err = copyStretch(target, source, at, info.Size())
 	}
-	if errors.Is(err, io.EOF) {
-		err = os.Chtimes(to, info.ModTime(), info.ModTime())
+	if err == nil {
+		err = cmp.Or(target.Truncate(info.Size()), os.Chtimes(to, info.ModTime(), info.ModTime()))
 	}
 	return cmp.Or(err, target.Close())
+}
+
+// copyStretch copies the first data from an offset on, and returns where it stopped.
+func copyStretch(target, source *os.File, from, size int64) (int64, error) {
+	from, err := source.Seek(from, unix.SEEK_DATA)
+	if errors.Is(err, unix.ENXIO) {
+		return size, nil
+	}
+	hole, noHole := source.Seek(from, unix.SEEK_HOLE)
+	_, stuck := source.Seek(from, io.SeekStart)
+	if err = cmp.Or(err, noHole, stuck); err == nil {
+		_, err = target.Seek(from, io.SeekStart)
+	}
+	if err != nil {
+		return from, err
+	}
+	count, err := io.CopyN(target, source, min(hole-from, copyStride))
+	return from + count, err
 }
 
 // OpenPlain opens a plain file by its path, and never blocks on anything else.
@@ -84,8 +101,10 @@ func OpenPlain(path string) (*os.File, fs.FileInfo, error) {
 	}
 	var system unix.Statfs_t
 	info, err := file.Stat()
-	if err = cmp.Or(err, unix.Fstatfs(int(file.Fd()), &system)); err == nil && (!info.Mode().IsRegular() || system.Type == unix.PROC_SUPER_MAGIC) {
+	if err = cmp.Or(err, unix.Fstatfs(int(file.Fd()), &system)); err == nil && !info.Mode().IsRegular() {
 		err = fault("open", path, ErrNotPlain)
+	} else if system.Type == unix.PROC_SUPER_MAGIC {
+		err = fault("open", path, errors.New("a job must open files in /proc by itself"))
 	}
 	if err != nil {
 		return nil, nil, cmp.Or(err, file.Close())

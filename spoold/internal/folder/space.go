@@ -10,6 +10,9 @@ import (
 	"spoolkit/internal/durable"
 )
 
+// MinRoom is the free space below which no job is accepted or started.
+const MinRoom = 512 << 10
+
 // NoRoom reports whether err comes from a full disk or quota.
 func NoRoom(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
 

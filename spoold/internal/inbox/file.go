@@ -110,6 +110,21 @@ func read(dir folder.Folder, name string) (found File, err error) {
 	return found, nil
 }
 
+// conceal keeps others from reading a file's password while it waits.
+func (b *Box) conceal(key Key) {
+	dir, err := b.open(key.Folder)
+	if err != nil {
+		return
+	}
+	defer dir.Close()
+	if file, stat, err := dir.Read(string(key.Name)); err == nil {
+		if stat.Nlink == 1 && stat.Mode&0o044 != 0 {
+			_ = file.Chmod(fs.FileMode(stat.Mode & 0o733)) // some file systems have no modes
+		}
+		_ = file.Close()
+	}
+}
+
 func (c *Claim) matches(file *File) bool {
 	return c.Print == file.Print && (c.Sum == "" || c.Sum == file.Sum)
 }

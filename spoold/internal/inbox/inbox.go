@@ -13,6 +13,7 @@ import (
 	"errors"
 	"io/fs"
 	"log/slog"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -237,6 +238,9 @@ func worthALook(key Key, stat *unix.Stat_t) bool {
 func (k Key) Cancels() bool { return strings.HasSuffix(strings.ToLower(string(k.Name)), CancelSuffix) }
 
 func (b *Box) track(key Key, uid uint32) {
+	if b.logins && os.Geteuid() == 0 {
+		b.conceal(key)
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.lines[uid] == nil {

@@ -29,6 +29,9 @@ func parseLines(lines []line) (File, *Error) {
 		lines: map[string]int{"program": lines[0].number, "login": lines[1].number, "password": lines[2].number, "timeout": lines[3].number},
 	}
 	for _, l := range lines[4:] {
+		if l.text == f.Password {
+			return File{}, l.fault("this argument is the password, which would be shown; write one job a file")
+		}
 		f.Args = append(f.Args, l.text)
 		f.lines["args"] = lines[4].number
 	}

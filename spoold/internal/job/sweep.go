@@ -46,10 +46,7 @@ func (v value) axis(name string) (Axis, error) {
 			if !ok {
 				return Axis{}, errAxis
 			}
-			bounds[place], _ = value{bound}.word() // no word is no number either
-			if x, err := strconv.ParseFloat(bounds[place], 64); err == nil && strings.ContainsAny(bounds[place], "eE") {
-				bounds[place] = strconv.FormatFloat(x, 'f', -1, 64)
-			}
+			bounds[place] = value{bound}.number()
 		}
 	}
 	r, err := newRange(bounds[0], bounds[1], bounds[2])

@@ -138,6 +138,15 @@ func (v value) word() (string, error) {
 	return v.quoted()
 }
 
+// number is word with any exponent written out. No word is no number either.
+func (v value) number() string {
+	word, _ := v.word()
+	if x, err := strconv.ParseFloat(word, 64); err == nil && strings.ContainsAny(word, "eE") {
+		return strconv.FormatFloat(x, 'f', -1, 64)
+	}
+	return word
+}
+
 // words takes a list, or one word for a list of one.
 func (v value) words() (words []string, err error) {
 	list, ok := v.raw.([]any)
@@ -172,13 +181,11 @@ func (v value) duration() (time.Duration, error) {
 	if clock, ok := v.raw.(time.Time); ok && clock.Year() == 0 {
 		return config.ParseDuration(clock.Format(time.TimeOnly))
 	}
-	word, _ := v.word() // no word is no duration either
-	return config.ParseDuration(word)
+	return config.ParseDuration(v.number())
 }
 
 func (v value) count(least int) (int, error) {
-	word, _ := v.word() // no word is no number either
-	n, err := strconv.Atoi(word)
+	n, err := strconv.Atoi(v.number())
 	if err != nil || n < least {
 		return 0, fmt.Errorf("not a whole number from %d up; write it like 4", least)
 	}

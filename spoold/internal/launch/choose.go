@@ -16,6 +16,7 @@ import (
 	"strings"
 	"time"
 
+	"spoolkit/internal/text"
 	"spoolkit/spoold/internal/folder"
 )
 
@@ -56,17 +57,22 @@ func Inspect(argv ...string) Need {
 	if need := linked(argv[0]); need.Family != "" {
 		return need
 	}
-	words := slices.Concat(argv[1:min(len(argv), maxWords)], scriptWords(argv[0]))
-	for _, word := range words[:min(len(words), maxWords)] {
+	given := argv[1:min(len(argv), maxWords)]
+	words := slices.Concat(given, scriptWords(argv[0]))
+	for i, word := range words[:min(len(words), 2*maxWords)] {
 		inPath, _ := exec.LookPath(word)
 		for _, path := range []string{inPath, word, filepath.Join(filepath.Dir(argv[0]), filepath.Base(word))} {
-			if need := linked(path); need.Family != "" {
+			if need := linked(path); need.Family != "" && i < len(given) {
+				return Need{Family: need.Family} // an argument must not choose a program to run
+			} else if need.Family != "" {
 				return need
 			}
 		}
 	}
 	return Need{}
 }
+
+var remark = text.Pattern(`(?m)(^|\s)#.*`)
 
 // scriptWords returns the words of a script, the last first: a wrapper ends in its program.
 func scriptWords(path string) []string {
@@ -79,7 +85,7 @@ func scriptWords(path string) []string {
 	if !bytes.HasPrefix(data, []byte("#!")) {
 		return nil
 	}
-	words := strings.FieldsFunc(string(data), func(r rune) bool { return strings.ContainsRune(" \t\r\n\"'=;", r) })
+	words := strings.FieldsFunc(remark().ReplaceAllString(string(data), " "), func(r rune) bool { return strings.ContainsRune(" \t\r\n\"'=;", r) })
 	slices.Reverse(words)
 	return words
 }

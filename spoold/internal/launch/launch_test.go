@@ -3,6 +3,7 @@ package launch
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -60,6 +61,21 @@ func FuzzParseCall(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestAnArgumentCannotBringALauncher(t *testing.T) {
+	dir := t.TempDir()
+	build := exec.Command("sh", "-ec", `mkdir bin lib; touch bin/mpiexec; echo 'int main(void) { return 0; }' >a.c
+		$0 -shared -Wl,-soname,libmpi.so.40 -o lib/libmpi.so.40 a.c
+		$0 -o own a.c -Wl,--no-as-needed,-rpath,$PWD/lib lib/libmpi.so.40`, lab.NeedProgram(t, "gcc"))
+	build.Dir = dir
+	lab.Must(t, build.Run())
+	if got := Inspect(dir + "/own"); got != (Need{OpenMPI, dir + "/bin/mpiexec"}) {
+		t.Errorf("as the program: %v", got)
+	}
+	if got := Inspect("/bin/cat", dir+"/own"); got != (Need{Family: OpenMPI}) {
+		t.Errorf("as an argument: %v", got)
+	}
 }
 
 func TestTuningYieldsToTheSite(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -44,10 +45,12 @@ type Site struct {
 func (s *Site) Path(suffix string) string { return s.Work + "/" + s.Stem + suffix }
 
 // Result is a finished run, ready to publish: either it carries all its
-// output, or its files are staged and synced.
+// output, or its files are staged and synced. On a full disk it carries the log
+// even so, so that the files which fill the disk can be shown to their owner.
 type Result struct {
 	Record  Record `json:"record"`
 	Staged  bool   `json:"staged,omitempty"`
+	Logless bool   `json:"logless,omitempty"` // staged, but for the log
 	Stdout  []byte `json:"stdout,omitempty"`
 	Stderr  []byte `json:"stderr,omitempty"`
 	Copied  bool   `json:"copied,omitempty"`  // Stdout and Stderr are files in Work too
@@ -79,8 +82,28 @@ func (s *Site) Collect(record Record) (Result, error) {
 	if result.Copied = !result.Staged && fitsOut && fitsErr; result.Copied {
 		return result, nil
 	}
+	stderr := result.Stderr
 	result.Staged, result.Stdout, result.Stderr = true, nil, nil
-	return result, s.stage(work, &record)
+	if err = s.stage(work, &record); !folder.NoRoom(err) || s.Stage != s.Work {
+		return result, err
+	}
+	if result.Logless, result.Stderr, err = true, stderr, work.Remove(s.Stem+Log); err == nil && !fitsErr {
+		result.Stderr, err = []byte("The disk was full, so standard error is the file stderr among the job's files.\n"), s.setErrAside(work)
+	}
+	if err == nil && !work.Has(s.Stem+Res) {
+		err = work.Write(s.Stem+Res, nil, s.Mode, s.Owner)
+	}
+	return result, cmp.Or(err, work.SyncAll())
+}
+
+func (s *Site) setErrAside(work folder.Folder) error {
+	dir, _, err := work.Ensure(s.Stem+Dir, 0o700, s.Owner)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	_, err = work.Keep(s.Stem+Err, dir, "stderr")
+	return err
 }
 
 func carry(work folder.Folder, name string) (data []byte, fits bool) {
@@ -169,7 +192,7 @@ func (s *Site) stage(work folder.Folder, record *Record) error {
 	defer stage.Close()
 	if s.Stage != s.Work {
 		if err := cmp.Or(s.copyOver(work, stage, Res), s.copyOver(work, stage, Dir)); err != nil {
-			return err
+			return cmp.Or(err, s.unstage(work, stage))
 		}
 	}
 	if !stage.Has(s.Stem + Res) {
@@ -195,6 +218,16 @@ func (s *Site) stage(work folder.Folder, record *Record) error {
 	return work.Remove(s.Stem + Res)
 }
 
+// unstage removes copies that failed, which may be what fills OUT's disk.
+func (s *Site) unstage(work, stage folder.Folder) (err error) {
+	for _, name := range []string{s.Stem + Res, s.Stem + Dir} {
+		if work.Has(name) {
+			err = cmp.Or(err, os.RemoveAll(stage.Join(name)))
+		}
+	}
+	return err
+}
+
 func (s *Site) copyOver(work, stage folder.Folder, suffix string) error {
 	name := s.Stem + suffix
 	if !work.Has(name) {
@@ -212,7 +245,22 @@ func (s *Site) copyOver(work, stage folder.Folder, suffix string) error {
 	if err != nil {
 		return err
 	}
-	return s.Owner.Do(func() error { return folder.CopyTree(context.Background(), work.Join(name), stage.Join(name)) })
+	return s.Owner.Do(func() error {
+		_ = filepath.WalkDir(work.Join(name), unlock) // what stays locked fails the copy
+		return folder.CopyTree(context.Background(), work.Join(name), stage.Join(name))
+	})
+}
+
+// unlock gives the owner back the right to read a file, or to empty a folder.
+func unlock(path string, entry fs.DirEntry, err error) error {
+	if err != nil {
+		return err
+	}
+	needed := map[fs.FileMode]fs.FileMode{0: 0o400, fs.ModeDir: 0o700}[entry.Type()]
+	if info, err := entry.Info(); err == nil && info.Mode()&needed != needed {
+		return os.Chmod(path, info.Mode()|needed)
+	}
+	return nil
 }
 
 func (s *Site) writeLog(work, stage folder.Folder, record *Record) error {
@@ -221,9 +269,9 @@ func (s *Site) writeLog(work, stage folder.Folder, record *Record) error {
 		return err
 	}
 	_, err = log.Write(record.Head())
-	if stderr, _, absent := work.Read(s.Stem + Err); absent == nil && err == nil {
-		defer stderr.Close()
-		_, err = io.Copy(log, stderr)
+	if stderr, _, absent := work.Read(s.Stem + Err); absent == nil {
+		_, unread := io.Copy(log, stderr)
+		err = cmp.Or(err, unread, stderr.Close())
 	}
 	return cmp.Or(err, log.Close())
 }

@@ -125,7 +125,7 @@ func (p Place) Publish(site *Site, result *Result, again bool) error {
 		}
 	}
 	step.Reached("output-published")
-	if !result.Staged {
+	if !result.Staged || result.Logless {
 		return p.put(stage, dir, site.Stem, Log, append(result.Record.Head(), result.Stderr...), again)
 	}
 	return folder.Absent(p.move(stage, dir, site.Stem, Log))

@@ -68,6 +68,8 @@ func (s Source) Load() (*Settings, error) {
 	source, err := text.ReadFile(path)
 	if errors.Is(err, os.ErrNotExist) && s.File == "" && s.Dir == "" {
 		return nil, fmt.Errorf("%s does not exist; name a configuration with -c FILE, or use -d DIR, which needs none", path)
+	} else if errors.Is(err, os.ErrPermission) {
+		return nil, fmt.Errorf("%w; this is for the daemon's user, so try sudo", err)
 	} else if err != nil && (s.Dir == "" || folder.Absent(err) != nil) {
 		return nil, err
 	}

@@ -186,10 +186,12 @@ func (r *run) end() (outSize int64) {
 			} else if e.Kind == node.Lost && !s.ended {
 				r.lost(s, e.Error)
 			}
+		case c := <-r.calls:
+			r.answer(c)
 		case now := <-r.tick.C:
 			if r.output[0].waiting() {
 				deadline = now.Add(hostLimit)
-				r.output[0].hopeless.Store(r.wroteFiles())
+				r.judgeHope()
 			} else if now.After(deadline) {
 				r.dropLinks(func(l *link) bool { return !r.byName[l.host].ended })
 			}

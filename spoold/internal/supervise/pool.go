@@ -314,5 +314,6 @@ func (p *Pool) Salvage(s *Supervisor, site *outbox.Site, record outbox.Record) *
 	record.Verdict = outbox.Verdict{State: outbox.Interrupted, Reason: "its supervisor died, or the machine did"}
 	record.Ended = time.Now()
 	record.Seconds = max(0, record.Ended.Sub(record.Started).Seconds())
-	return &Outcome{Stem: site.Stem, Result: collect(site, record)}
+	sleep := func(length time.Duration) bool { time.Sleep(length); return true }
+	return &Outcome{Stem: site.Stem, Result: collect(site, record, sleep)}
 }

@@ -51,6 +51,7 @@ type run struct {
 
 	started   bool
 	stopping  bool
+	cancelled bool
 	over      bool
 	unstarted bool
 	diskFull  bool
@@ -122,17 +123,14 @@ func (r *run) watch() {
 				r.hear(from, e.Message)
 			}
 		case c := <-r.calls:
-			if c.message == nil {
-				r.daemon = c.daemon
-			} else if c.message.Amend != nil {
-				r.amend(c.message.Amend)
-			}
+			r.answer(c)
 		case act := <-r.later:
 			act()
 		case <-r.signals:
 			r.leaving = true
 			r.stop(stoppedBySignal)
 		case <-r.deadline.C:
+			r.output[0].hopeless.Store(true)
 			r.stop(outbox.Verdict{State: outbox.Timeout, Reason: "still running after " + config.FormatDuration(r.Spec.Timeout)})
 		case <-r.warning.C:
 			r.signal(syscall.SIGUSR1)
@@ -145,6 +143,14 @@ func (r *run) watch() {
 				}
 			}
 		}
+	}
+}
+
+func (r *run) answer(c call) {
+	if c.message == nil {
+		r.daemon = c.daemon
+	} else if c.message.Amend != nil {
+		r.amend(c.message.Amend)
 	}
 }
 
@@ -206,6 +212,8 @@ func (r *run) amend(a *Amendment) {
 		r.setTimeout(a.Timeout)
 	}
 	if a.Stop != nil {
+		r.cancelled = true
+		r.output[0].hopeless.Store(true)
 		r.stop(*a.Stop)
 	}
 }
@@ -230,6 +238,13 @@ func (r *run) stop(verdict outbox.Verdict) {
 }
 
 func (r *run) lookAtDisk() { r.diskFull = r.diskFull || folder.Room(r.Site.Work, lowWater) != nil }
+
+// judgeHope is for a job that has ended, and whose output waits for room.
+func (r *run) judgeHope() {
+	if r.wroteFiles() || time.Since(r.began) > r.Spec.Timeout {
+		r.output[0].hopeless.Store(true)
+	}
+}
 
 func (r *run) wroteFiles() bool {
 	written, _ := os.ReadDir(r.Site.Path(outbox.Dir))
@@ -275,11 +290,13 @@ func (r *run) conclude() Outcome {
 		outcome.Result = outbox.Result{Record: record, Started: true, Stdout: stdout, Stderr: stderr}
 		return outcome
 	}
-	r.output[0].hopeless.Store(r.wroteFiles())
+	r.judgeHope()
 	if err := cmp.Or(r.output[0].close(), r.output[1].close()); err != nil {
 		r.verdict = cmp.Or(r.verdict, outbox.Verdict{State: outbox.Done})
 		if r.verdict.State == outbox.Done || r.verdict.State == outbox.Failed {
 			r.verdict.State, r.verdict.Reason = outbox.Failed, err.Error()
+		} else {
+			r.verdict.Reason += "; " + err.Error()
 		}
 	}
 	if _, err := os.Lstat(r.Site.Path(outbox.Dir)); errors.Is(err, os.ErrNotExist) {
@@ -289,24 +306,37 @@ func (r *run) conclude() Outcome {
 		r.spoil("the disk under its working directory filled up, so its files may be cut short")
 	}
 	record.Verdict = r.verdict
-	outcome.Result = collect(&r.Site, record)
+	outcome.Result = collect(&r.Site, record, r.pause)
 	return outcome
 }
 
-// collect waits for room if it must. After any other failure the files stay
-// where they are, and the log says so.
-func collect(site *outbox.Site, record outbox.Record) outbox.Result {
+// pause waits, and reports false if the job is cancelled.
+func (r *run) pause(length time.Duration) bool {
+	for end := time.After(length); !r.cancelled; {
+		select {
+		case c := <-r.calls:
+			r.answer(c)
+		case <-end:
+			return true
+		}
+	}
+	return false
+}
+
+// collect waits for room while pause lets it. After any other failure the
+// files stay where they are, and the log says so.
+func collect(site *outbox.Site, record outbox.Record, pause func(time.Duration) bool) outbox.Result {
 	for {
+		began := time.Now()
 		result, err := site.Collect(record)
 		if err == nil {
 			return result
-		} else if !folder.NoRoom(err) {
+		} else if !folder.NoRoom(err) || !pause(time.Second+10*time.Since(began)) {
 			if record.State == outbox.Done {
 				record.State = outbox.Failed
 			}
 			record.Reason = fmt.Sprintf("its results could not be collected from %s.*: %v", site.Path(""), err)
 			return outbox.Result{Record: record}
 		}
-		time.Sleep(time.Second)
 	}
 }

@@ -18,7 +18,7 @@ type budget struct {
 	limit   int64
 	used    atomic.Int64
 	blocked atomic.Int32
-	// hopeless is set when room would come only from moving the job's own files.
+	// hopeless ends the wait for room: the job's time is up, or its own files may fill the disk.
 	hopeless atomic.Bool
 	abort    func() // ends the job
 }

@@ -105,6 +105,7 @@ func TestOutage(t *testing.T) {
 		s.ends("ada/grace/"+running, "done")
 		s.ends("ada/alan/"+queued, "done")
 		s.says("database")
+		s.host.Run("ada", "sh", "-ec", `cd "$1"; umask 022; echo secret >open.job; until [ $(stat -c %a open.job) = 600 ]; do sleep 0.02; done; rm open.job`, "sh", s.dir+"/in")
 		if s.has("out/ada/"+late+".log") || s.has("out/ada/grace/"+late+".log") {
 			t.Fatal("a new file was judged without the database")
 		}
