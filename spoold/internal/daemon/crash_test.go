@@ -78,6 +78,7 @@ func (s *spool) crashAt(point crashPoint, powerCut bool) {
 	}
 	// A file that its writer has not synced is not ours to keep.
 	lab.Must(s, s.daemon.Process.Signal(syscall.SIGSTOP))
+	s.until("root", "! ps -L -o stat= -C spoold | grep -v T")
 	lab.Must(s, os.WriteFile(s.head.Path(s.dir+"/in/a.job"), []byte(content), 0o644))
 	if s.sh("root", "sync -f $S"); !point.late {
 		s.sh("root", "touch $1", trap)

@@ -74,12 +74,14 @@ func (s *sink) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// spill ends the holding of output.
+// spill ends the holding of output. It does not wait for room, since no one
+// would end that wait.
 func (s *sink) spill() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.closed {
-		s.flush()
+	if s.spilled = true; !s.closed && len(s.held) > 0 {
+		count, _ := s.write(s.held) // flush meets any failure again
+		s.held = s.held[count:]
 	}
 }
 
