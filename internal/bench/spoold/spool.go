@@ -118,6 +118,9 @@ func (s *spool) dropper(content func(i int) string) func(int) error {
 func (s *spool) hold(t lab.T, n int) {
 	s.cli(t, "drain")
 	s.send(t, n)
+	for i := s.jobs - n; i < s.jobs; i += 5000 { // no one wait is long enough for all
+		lab.WaitFor(t, "files to leave IN", func() bool { return unix.Access(fmt.Sprint(s.dir, "/in/j", i, ".job"), unix.F_OK) != nil })
+	}
 	lab.WaitFor(t, "an empty IN", func() bool {
 		in, err := os.Open(s.dir + "/in")
 		lab.Must(t, err)

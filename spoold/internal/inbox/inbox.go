@@ -163,6 +163,9 @@ func (b *Box) release(key Key, again bool) {
 		delete(b.entries, key)
 		b.untrack(e)
 	}
+	if len(b.entries) == 0 {
+		b.entries = map[Key]*entry{} // a map keeps the room that a flood took
+	}
 	b.mu.Unlock()
 	if again {
 		b.notice(key)
