@@ -72,7 +72,11 @@ func (d *daemon) enqueuePoints(j *queue.Job, from, end int) {
 	if j.Held || j.Unbound || len(j.Needs) > 0 || j.Stop != nil {
 		return
 	}
-	for spec := d.spec(j); from < end; from++ {
+	spec := job.Spec{Ranks: j.Ranks}
+	if j.Shaped { // to unpack every job's would slow a restart
+		spec = d.spec(j)
+	}
+	for ; from < end; from++ {
 		if first := from; j.Waits(first) {
 			for from+1 < end && j.Waits(from+1) && len(spec.Sizes) == 0 {
 				from++

@@ -296,7 +296,7 @@ func (b *Box) next() (*entry, time.Duration) {
 		}
 		e := l.ready[0]
 		b.turn = slices.Delete(b.turn, i, i+1)
-		if l.ready = l.ready[1:]; len(l.ready) > 0 {
+		if l.ready[0], l.ready = nil, l.ready[1:]; len(l.ready) > 0 {
 			b.turn = append(b.turn, l)
 		}
 		return e, 0

@@ -53,6 +53,8 @@ type Job struct {
 	Points int             `json:"points,omitempty"`
 	Ranks  int             `json:"ranks,omitempty"` // as the spec has them
 	Steering
+	// Shaped is set if the spec has more to say of its size than Ranks does.
+	Shaped bool `json:"shaped,omitempty"`
 	// Superseded is set once a later job has taken the name.
 	Superseded bool `json:"superseded,omitempty"`
 	// Resumes is set on a sweep that keeps an earlier one's finished points.
@@ -153,6 +155,7 @@ type Claim struct {
 // Pack sets the job's spec.
 func (j *Job) Pack(spec job.Spec) {
 	j.Packed, j.Points, j.Ranks = slices.Clip(encode(spec)), spec.Points(), spec.Ranks
+	j.Shaped = j.Points+spec.Nodes+spec.PerNode+spec.Threads > 0
 }
 
 // Spec returns what the job asks for.
