@@ -31,6 +31,8 @@ const (
 	maxStderr = 4096
 )
 
+var errSlow = errors.New("the login or the upload took over two minutes; see whether ssh hangs there")
+
 // bringScript runs the cached executable, asking for it first if need be. Its
 // arguments are the name, the hash, the machine type, then the program's own.
 // It is sent as one line, which login shells of the csh family also pass on.
@@ -123,7 +125,7 @@ func (p *Program) Start(ctx context.Context, host hostlist.Host, args []string, 
 	}
 	process.Stdin, process.Stdout = stdin, bufio.NewReader(stdout)
 	if err := p.bring(process); err != nil {
-		if cause := process.Wait(); cause != nil {
+		if cause := process.Wait(); cause != nil && !errors.Is(err, errSlow) {
 			return nil, cause
 		}
 		return nil, fmt.Errorf("cannot start %s: %w", p.name, err)
@@ -154,6 +156,9 @@ func (p *Program) bring(process *Process) error {
 			_, err = process.Stdin.Write(packed)
 		}
 		if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
+			if !limit.Stop() {
+				return errSlow
+			}
 			return err
 		}
 	}
