@@ -113,14 +113,6 @@ func BuildMPI(t T, mpi, source string) string {
 	})
 }
 
-// Self is Build for the running program, so that a test can start itself on a host.
-func Self(t T) string {
-	t.Helper()
-	self, err := os.Executable()
-	Must(t, err)
-	return buildOnce(t, "self", func(out string) *exec.Cmd { return exec.Command("cp", self, out) })
-}
-
 var builds sync.Map // a program's name → func() error
 
 func buildOnce(t T, name string, command func(out string) *exec.Cmd) string {
