@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"spoolkit/internal/clusterkey"
 	"spoolkit/internal/config"
@@ -119,7 +120,8 @@ func address(word, defaultPort string) (string, error) {
 		host, port = strings.Trim(word, "[]"), defaultPort
 	}
 	_, notIP := netip.ParseAddr(host)
-	if _, err := strconv.ParseUint(port, 10, 16); err != nil || strings.ContainsAny(host, "/[], ") || notIP != nil && strings.Contains(host, ":") {
+	odd := strings.ContainsAny(host, "/[],") || strings.ContainsFunc(host, unicode.IsSpace)
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil || odd || notIP != nil && strings.Contains(host, ":") {
 		return "", fmt.Errorf("%q is not an address; try :%s or 10.0.0.5:%[2]s", word, defaultPort)
 	}
 	return net.JoinHostPort(host, port), nil

@@ -51,7 +51,7 @@ func TestSampleShowsTheDefaults(t *testing.T) {
 }
 
 func FuzzAddress(f *testing.F) {
-	for _, seed := range []string{"", "3737", ":1", "node1", "::1", "[::1]:80", "[fe80::1%eth0]", "a:b", "a b", "::%[0"} {
+	for _, seed := range []string{"", "3737", ":1", "node1", "::1", "[::1]:80", "[fe80::1%eth0]", "a:b", "a b", "::%[0", "[\r0"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, word string) {
