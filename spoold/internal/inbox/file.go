@@ -130,8 +130,8 @@ func (c *Claim) matches(file *File) bool {
 }
 
 // Remove takes a claimed file out of its inbox, if it is still there and
-// unchanged. A rejected one is kept in Rejects. After a failure
-// or a crash, Remove may be repeated.
+// unchanged. A rejected one is kept in Rejects. After a failure or a crash,
+// Remove may be repeated.
 //
 // The file is renamed before it is checked, so that what is removed is what
 // was checked, and a newer file of the same name is never lost.
