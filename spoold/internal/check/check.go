@@ -14,10 +14,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"spoolkit/internal/identity"
 	"spoolkit/spoold/internal/accounts"
 	"spoolkit/spoold/internal/cluster"
 	"spoolkit/spoold/internal/folder"
-	"spoolkit/spoold/internal/identity"
 	"spoolkit/spoold/internal/inbox"
 	"spoolkit/spoold/internal/launch"
 	"spoolkit/spoold/internal/settings"

@@ -13,9 +13,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"spoolkit/internal/identity"
 	"spoolkit/internal/text"
 	"spoolkit/spoold/internal/cluster"
-	"spoolkit/spoold/internal/identity"
 	"spoolkit/spoold/internal/node"
 )
 

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"spoolkit/spoold/internal/identity"
+	"spoolkit/internal/identity"
 	"spoolkit/spoold/internal/node"
 )
 

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"spoolkit/internal/config"
+	"spoolkit/internal/identity"
 	"spoolkit/spoold/internal/folder"
-	"spoolkit/spoold/internal/identity"
 	"spoolkit/spoold/internal/inbox"
 	"spoolkit/spoold/internal/job"
 	"spoolkit/spoold/internal/launch"

@@ -10,10 +10,10 @@ import (
 	"strings"
 	"time"
 
+	"spoolkit/internal/identity"
 	"spoolkit/internal/service"
 	"spoolkit/spoold/internal/control"
 	"spoolkit/spoold/internal/folder"
-	"spoolkit/spoold/internal/identity"
 	"spoolkit/spoold/internal/job"
 	"spoolkit/spoold/internal/outbox"
 	"spoolkit/spoold/internal/queue"

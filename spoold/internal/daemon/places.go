@@ -5,8 +5,8 @@ import (
 	"strconv"
 	"strings"
 
+	"spoolkit/internal/identity"
 	"spoolkit/internal/text"
-	"spoolkit/spoold/internal/identity"
 	"spoolkit/spoold/internal/job"
 	"spoolkit/spoold/internal/outbox"
 	"spoolkit/spoold/internal/queue"

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"spoolkit/internal/identity"
 	"spoolkit/spoold/internal/cluster"
-	"spoolkit/spoold/internal/identity"
 	"spoolkit/spoold/internal/schedule"
 	"spoolkit/spoold/internal/settings"
 	"spoolkit/spoold/internal/shim"

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"spoolkit/internal/identity"
 	"spoolkit/spoold/internal/folder"
-	"spoolkit/spoold/internal/identity"
 	"spoolkit/spoold/internal/job"
 	"spoolkit/spoold/internal/outbox"
 	"spoolkit/spoold/internal/queue"

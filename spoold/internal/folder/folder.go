@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"spoolkit/spoold/internal/identity"
+	"spoolkit/internal/identity"
 )
 
 // Folder is an open folder.

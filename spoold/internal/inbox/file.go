@@ -13,9 +13,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"spoolkit/internal/identity"
 	"spoolkit/internal/text"
 	"spoolkit/spoold/internal/folder"
-	"spoolkit/spoold/internal/identity"
 	"spoolkit/spoold/internal/step"
 )
 

@@ -14,8 +14,8 @@ import (
 	"github.com/fsnotify/fsnotify"
 	"golang.org/x/sys/unix"
 
+	"spoolkit/internal/identity"
 	"spoolkit/spoold/internal/folder"
-	"spoolkit/spoold/internal/identity"
 )
 
 type inode struct{ device, number uint64 }

@@ -8,8 +8,8 @@ import (
 	"syscall"
 	"time"
 
+	"spoolkit/internal/identity"
 	"spoolkit/spoold/internal/folder"
-	"spoolkit/spoold/internal/identity"
 	"spoolkit/spoold/internal/launch"
 	"spoolkit/spoold/internal/wire"
 )

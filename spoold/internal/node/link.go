@@ -11,9 +11,9 @@ import (
 	"syscall"
 
 	"spoolkit/internal/hostlist"
+	"spoolkit/internal/identity"
 	"spoolkit/internal/remote"
 	"spoolkit/internal/text"
-	"spoolkit/spoold/internal/identity"
 	"spoolkit/spoold/internal/wire"
 )
 

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"spoolkit/internal/identity"
 	"spoolkit/spoold/internal/folder"
-	"spoolkit/spoold/internal/identity"
 	"spoolkit/spoold/internal/wire"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"spoolkit/spoold/internal/identity"
+	"spoolkit/internal/identity"
 )
 
 // stream is the pipe that carries a job's stdout or stderr. With a file in

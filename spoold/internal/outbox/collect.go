@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"spoolkit/internal/identity"
 	"spoolkit/spoold/internal/folder"
-	"spoolkit/spoold/internal/identity"
 )
 
 // MaxCarried is the most output that rides in the queue's journal, where it

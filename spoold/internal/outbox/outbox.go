@@ -17,8 +17,8 @@ import (
 	"slices"
 	"strconv"
 
+	"spoolkit/internal/identity"
 	"spoolkit/spoold/internal/folder"
-	"spoolkit/spoold/internal/identity"
 	"spoolkit/spoold/internal/step"
 )
 

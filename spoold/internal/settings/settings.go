@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"spoolkit/internal/config"
+	"spoolkit/internal/identity"
 	"spoolkit/internal/text"
 	"spoolkit/spoold/internal/accounts"
 	"spoolkit/spoold/internal/folder"
-	"spoolkit/spoold/internal/identity"
 )
 
 const (

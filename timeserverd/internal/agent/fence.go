@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"os/user"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -20,6 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"spoolkit/internal/identity"
 	"spoolkit/timeserverd/internal/keep"
 )
 
@@ -188,46 +188,26 @@ type order struct {
 
 // newOrder builds a command's environment from nothing.
 func newOrder(command keep.Command, env []string) (order, error) {
-	o := order{Args: command.Args, Dir: cmp.Or(command.Dir, "/")}
-	self, err := user.Current() // systemd gives root's services no USER or HOME
+	account, err := accountOf(command.User)
 	if err != nil {
-		self = &user.User{Username: os.Getenv("USER"), HomeDir: "/"}
+		return order{}, err
 	}
-	name, home := self.Username, cmp.Or(os.Getenv("HOME"), self.HomeDir)
-	if command.User != "" {
-		if name, home, o.Credential, err = lookUp(command.User); err != nil {
-			return o, err
-		}
-	}
-	o.Env = slices.Concat([]string{"PATH=" + cmp.Or(os.Getenv("PATH"), "/usr/local/bin:/usr/bin:/bin"), "HOME=" + home, "USER=" + name},
-		command.Env, env, []string{"TIMESERVERD_NAME=" + command.Name})
-	return o, nil
+	return order{Args: command.Args, Dir: cmp.Or(command.Dir, "/"), Credential: account.Credential(),
+		Env: slices.Concat(account.Env(), command.Env, env, []string{"TIMESERVERD_NAME=" + command.Name})}, nil
 }
 
-// lookUp asks the system's tools about an account, since a program without
-// cgo sees none that comes from LDAP or NIS.
-func lookUp(account string) (name, home string, credential *syscall.Credential, err error) {
-	entry, err := exec.Command("getent", "passwd", "--", account).Output()
-	fields := strings.Split(string(entry), ":")
-	if err != nil || len(fields) < 7 {
-		return "", "", nil, fmt.Errorf("no user %s", account)
+// accountOf returns the user of that name, or with none this process's own.
+func accountOf(name string) (identity.User, error) {
+	if name == "" {
+		return identity.Self(), nil
 	}
-	name, home = fields[0], fields[5]
-	groups, err := exec.Command("id", "-G", "--", name).Output()
-	var ids []uint32
-	for _, word := range append(fields[2:4:4], strings.Fields(string(groups))...) {
-		id, bad := strconv.ParseUint(word, 10, 32)
-		ids, err = append(ids, uint32(id)), cmp.Or(err, bad)
+	account, err := identity.Lookup(name)
+	if errors.Is(err, identity.ErrUnknown) {
+		return account, fmt.Errorf("no user %s", name)
+	} else if err == nil && os.Geteuid() != 0 && account.UID != os.Geteuid() {
+		return account, fmt.Errorf("only root can run a command as %s", name)
 	}
-	switch {
-	case err != nil:
-		return "", "", nil, fmt.Errorf("user %s: %w", account, err)
-	case int(ids[0]) == os.Geteuid():
-		return name, home, nil, nil
-	case os.Geteuid() != 0:
-		return "", "", nil, fmt.Errorf("only root can run a command as %s", account)
-	}
-	return name, home, &syscall.Credential{Uid: ids[0], Gid: ids[1], Groups: ids[2:]}, nil
+	return account, err
 }
 
 // Probe runs a trivial command as a kept one would be, to show that this

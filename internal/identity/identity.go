@@ -44,7 +44,7 @@ type User struct {
 // Self returns the user that this process runs as. It needs no entry in the
 // user database, which containers often lack.
 var Self = sync.OnceValue(func() User {
-	self, err := lookup(strconv.Itoa(os.Getuid()))
+	self, err := Lookup(strconv.Itoa(os.Getuid()))
 	if err != nil {
 		self = User{Name: strconv.Itoa(os.Getuid()), UID: os.Getuid(), GID: os.Getgid()}
 		if current, err := user.Current(); err == nil {
@@ -77,7 +77,7 @@ func ByName(name string) (User, error) {
 	if age := time.Since(last.at); seen && (age < time.Second || last.err == nil && age < remembered) {
 		return last.user, last.err
 	}
-	found, err := lookup(name)
+	found, err := Lookup(name)
 	if err != nil && !errors.Is(err, ErrUnknown) && seen {
 		found, err = last.user, last.err
 	}
@@ -85,8 +85,9 @@ func ByName(name string) (User, error) {
 	return found, err
 }
 
-// lookup asks getent and id, since a static program cannot reach LDAP or NIS.
-func lookup(name string) (User, error) {
+// Lookup is ByName without its memory. It asks getent and id, since a static
+// program cannot reach LDAP or NIS.
+func Lookup(name string) (User, error) {
 	entry, err := ask(":", "getent", "passwd", "--", name)
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == 2 || err == nil && len(entry) < 7 {
 		err = ErrUnknown
