@@ -121,9 +121,11 @@ func (d *daemon) submit(uid int, request *control.Request) (control.Response, er
 // wait returns the logs of jobs once they have appeared. With no words, it
 // waits for all that the user has in IN and in the queue.
 func (d *daemon) wait(ctx context.Context, uid int, words []folder.Name) (response control.Response, err error) {
-	jobs, err := d.find(ctx, uid, words)
+	var jobs []*queue.Job
 	if len(words) == 0 {
 		jobs, err = d.findAll(ctx, uid)
+	} else {
+		jobs, err = d.find(ctx, uid, words)
 	}
 	if err != nil {
 		return response, err
